@@ -20,6 +20,8 @@ type slot struct {
 	changed bool // a Step has changed it
 	dirty   bool // the Row is a change that has not been sent on
 	round   int  // the batch's round when the Row was read
+
+	witness entries.Witness // read only for a key that was absent when it was watched
 }
 
 // target is one keyspace's share of a batch.
@@ -146,7 +148,7 @@ func (b *batch) watchedChanged(txn *Txn, e evaluator) (bool, error) {
 		if err := e.prepare([]*slot{s}, NeedRow); err != nil {
 			return false, err
 		}
-		if s.changed || s.Exists != w.Row.Exists || s.Exists && s.Version != w.Row.Version {
+		if !w.holds(s) {
 			return true, nil
 		}
 	}

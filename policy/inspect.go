@@ -12,7 +12,7 @@ import (
 // Invalidate discards a key's copies on every proxy. A value in the write-behind queue is no copy, and stays.
 func (c *Cache) Invalidate(_ context.Context, ref Ref) error {
 	err := c.drop(ref.Space.binding.Load().ledger, []string{ref.Key}, 0)
-	c.finishAll(nil)
+	c.seeOwnWrites()
 	return err
 }
 

@@ -35,6 +35,7 @@ type view struct {
 type ledger struct {
 	cache *Cache
 	id    string
+	kind  backend.Kind
 	name  string
 	born  entries.Instant
 
@@ -60,7 +61,7 @@ func (c *Cache) ledger(shape *backend.Shape) *ledger {
 		if c.ledgers.byName == nil {
 			c.ledgers.byName = map[string]*ledger{}
 		}
-		c.ledgers.byName[name] = &ledger{cache: c, id: shape.ID, name: name, born: entries.Now()}
+		c.ledgers.byName[name] = &ledger{cache: c, id: shape.ID, kind: shape.Kind, name: name, born: entries.Now()}
 	}
 	return c.ledgers.byName[name]
 }

@@ -5,8 +5,6 @@ import (
 	"time"
 
 	"golang.org/x/time/rate"
-
-	"levee/backend"
 )
 
 // Waiter is told when a request is done. Resume runs on one of the Cache's goroutines, so it must
@@ -53,12 +51,6 @@ type Step struct {
 	// Run gets one Cell per key, the same one for a key named twice. It does no I/O, and may be run
 	// again from the start, so it must replace the reply of an earlier run.
 	Run func(cells []*Cell)
-}
-
-// Watch is a key's state when WATCH read it.
-type Watch struct {
-	Ref
-	Row backend.Row // without its Value
 }
 
 // Txn is an atomic write: one command, or the commands between MULTI and EXEC.

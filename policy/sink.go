@@ -30,7 +30,11 @@ func (c *Cache) drop(l *ledger, keys []string, own backend.Token) error {
 	if _, _, err := c.addToFilters(l, keys); err != nil {
 		return err
 	}
-	return c.redis.Drop(keys, own)
+	dropped, err := c.redis.Drop(keys, own)
+	if err != nil || own != 0 && l.kind == backend.KindStore {
+		return err // a write to a store names its keys, and has seen to their witnesses
+	}
+	return c.redis.Dismiss(dropped)
 }
 
 func (s sink) Reset(_ context.Context, shape *backend.Shape) error {

@@ -76,6 +76,9 @@ func (x *transaction) try(mayCommit func() error) error {
 	if x.sends == 0 {
 		return nil
 	}
+	if err := x.dismissWitnesses(); err != nil {
+		return err
+	}
 	if err := mayCommit(); err != nil {
 		return err
 	}
@@ -121,6 +124,9 @@ func (x *transaction) read() (err error) {
 			return err
 		}
 		x.learnAll(rows)
+		if err := x.readWitnesses(); err != nil {
+			return err
+		}
 	}
 	if x.need >= NeedClock {
 		x.now, err = x.tx.Clock(x.ctx)

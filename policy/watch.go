@@ -3,11 +3,28 @@ package policy
 import (
 	"context"
 	"slices"
+	"time"
 
 	"levee/backend"
+	"levee/backend/entries"
 )
 
-// Watch reads the versions of rows from Postgres, for a later Txn.
+// witnessLife is how long a Witness outlasts the last WATCH that holds it.
+const witnessLife = 15 * time.Second
+
+// Watch is a key's state when WATCH read it.
+//
+// A row has a version. An absent key may be created and removed again, which leaves no trace in Postgres,
+// so it has a Witness in Redis. A write that removes the key, or lets it expire, dismisses that while it
+// holds the key's lock; the change feed does so for everyone else's changes, or starts a generation.
+type Watch struct {
+	Ref
+	exists  bool
+	version uint32
+	witness entries.Witness
+}
+
+// Watch reads the state of keys from Postgres, for a Txn that is written before ctx ends.
 func (c *Cache) Watch(ctx context.Context, refs []Ref) ([]Watch, error) {
 	keys := map[*Keyspace][]string{}
 	for _, ref := range refs {
@@ -25,11 +42,113 @@ func (c *Cache) Watch(ctx context.Context, refs []Ref) ([]Watch, error) {
 			if err != nil {
 				return nil, err
 			}
+			var absent []string
 			for i, row := range rows {
-				row.Value = nil
-				watches = append(watches, Watch{Ref{k, chunk[i]}, row})
+				if row.Exists {
+					watches = append(watches, Watch{Ref: Ref{k, chunk[i]}, exists: true, version: row.Version})
+				} else {
+					absent = append(absent, chunk[i])
+				}
 			}
+			more, err := k.watchAbsent(ctx, absent)
+			if err != nil {
+				return nil, unchanged(err)
+			}
+			watches = append(watches, more...)
 		}
 	}
 	return watches, nil
+}
+
+// watchAbsent summons witnesses, and then reads the keys again under their locks. That waits for a write
+// whose dismissal came too early:
+//
+//	writer:   lock ── dismiss ────────── commit
+//	watcher:                  summon ── lock ─────▶ read
+func (k *Keyspace) watchAbsent(ctx context.Context, keys []string) (watches []Watch, err error) {
+	if len(keys) == 0 {
+		return nil, nil
+	}
+	c := k.cache
+	witnesses, err := c.redis.Summon(keys, newToken(), witnessLife)
+	for i := 0; i < len(keys) && err == nil; i++ {
+		witnesses[i], err = k.inGeneration(witnesses[i])
+	}
+	if err != nil {
+		return nil, err
+	}
+	c.keepWitnesses(ctx, keys)
+	err = k.use(ctx, k.writes.tenant, func(source backend.Source) error {
+		tx := c.postgres.Begin(backend.Plan{Token: newToken(), Targets: []backend.Target{{Source: source, Keys: keys}}})
+		defer tx.Rollback(ctx)
+		rows, err := tx.Lock(ctx)
+		if err != nil {
+			return err
+		}
+		for i, row := range rows[0] {
+			watches = append(watches, Watch{Ref{k, keys[i]}, row.Exists, row.Version, witnesses[i]})
+		}
+		return nil
+	})
+	return watches, err
+}
+
+// inGeneration makes a Witness one that no other generation of the keyspace has.
+func (k *Keyspace) inGeneration(w entries.Witness) (entries.Witness, error) {
+	v, err := k.binding.Load().ledger.current()
+	if err != nil {
+		return 0, err
+	}
+	return w ^ entries.Witness(v.Generation), nil
+}
+
+// keepWitnesses renews witnesses until ctx ends.
+func (c *Cache) keepWitnesses(ctx context.Context, keys []string) {
+	time.AfterFunc(witnessLife/3, func() {
+		if ctx.Err() == nil {
+			_, _ = c.redis.Summon(keys, newToken(), witnessLife) // one that runs out aborts its transaction
+			c.keepWitnesses(ctx, keys)
+		}
+	})
+}
+
+// readWitnesses learns the Witness of each absent key that is watched. The batch holds its keys' locks.
+func (b *batch) readWitnesses() error {
+	var slots []*slot
+	for _, txn := range b.txns {
+		for _, w := range txn.Watches {
+			if !w.exists {
+				slots = append(slots, b.slots[w.Ref])
+			}
+		}
+	}
+	witnesses, err := b.cache.redis.Witnesses(keysOf(slots))
+	for i := 0; i < len(slots) && err == nil; i++ {
+		slots[i].witness, err = slots[i].Space.inGeneration(witnesses[i])
+	}
+	return unchanged(err)
+}
+
+// holds reports whether a key is as it was when it was watched.
+func (w *Watch) holds(s *slot) bool {
+	if w.exists {
+		return !s.changed && s.Exists && s.Version == w.version
+	}
+	return !s.changed && !s.Exists && s.witness == w.witness
+}
+
+// dismissWitnesses takes the keys that the batch removes, or will let expire, before it commits.
+func (b *batch) dismissWitnesses() error {
+	var keys []string
+	for _, t := range b.targets {
+		if t.space.behind() {
+			continue
+		}
+		for _, s := range t.slots {
+			if s.changed && (!s.Exists || s.Expires != 0) {
+				keys = append(keys, s.key)
+			}
+		}
+	}
+	return unchanged(b.cache.redis.Dismiss(keys))
 }

@@ -151,11 +151,15 @@ func txnsOf(jobs []*job) []*Txn {
 	return txns
 }
 
-// finishAll ends jobs. Where reads may skip the barrier, one is sent first, so that this proxy reads its own writes.
-func (c *Cache) finishAll(jobs []*job) {
+// seeOwnWrites sends a barrier where reads may skip theirs, so that this proxy reads what it has just changed.
+func (c *Cache) seeOwnWrites() {
 	if c.cfg.MaxStaleness > 0 {
 		c.redis.Sync()
 	}
+}
+
+func (c *Cache) finishAll(jobs []*job) {
+	c.seeOwnWrites()
 	for _, j := range jobs {
 		j.finish()
 	}

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"context"
 	"errors"
 	"slices"
 
@@ -40,6 +41,7 @@ type transaction struct {
 	hasSlot bool
 
 	watches      []policy.Watch
+	releases     []context.CancelFunc // let go of the watches
 	watchesRedis bool
 	queue        [][][]byte
 }
@@ -61,6 +63,11 @@ func (s *session) transaction() *transaction {
 func (s *session) endTransaction() {
 	if s.watcher != nil {
 		s.watcher.Unwatch()
+	}
+	if s.tx != nil {
+		for _, release := range s.tx.releases {
+			release()
+		}
 	}
 	s.tx = nil
 }
@@ -173,8 +180,9 @@ func (s *session) watchBacked(tx *transaction) (refusal string) {
 	refs, _, err := s.possibleRefs()
 	if err == nil && len(refs) > 0 {
 		var watches []policy.Watch
-		watches, err = s.server.cache.Watch(s.ctx, refs)
-		tx.watches = append(tx.watches, watches...)
+		ctx, release := context.WithCancel(s.ctx)
+		watches, err = s.server.cache.Watch(ctx, refs)
+		tx.watches, tx.releases = append(tx.watches, watches...), append(tx.releases, release)
 	}
 	return refusalFor(err)
 }

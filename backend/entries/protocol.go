@@ -3,6 +3,7 @@ package entries
 import (
 	"bytes"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/cespare/xxhash/v2"
@@ -138,12 +139,24 @@ func (s *Store) Settle(a *Attempt, values []Value) error {
 }
 
 // Drop discards each key's value and lease, never a mark, unless the write with the Token own
-// installs or has settled them.
-func (s *Store) Drop(keys []string, own backend.Token) error {
+// installs or has settled them. It returns the keys that it did not spare.
+func (s *Store) Drop(keys []string, own backend.Token) (dropped []string, err error) {
 	receipt := s.receipt(own, keys)
-	return s.run(&call{prefix: s.prefix, keys: keys, encode: func(buf []byte, p *part) []byte {
-		return redcon.AppendBulkString(appendWord(dropScript.begin(buf, p, 2), own), receipt)
-	}}).First()
+	var mu sync.Mutex
+	err = s.run(&call{
+		prefix: s.prefix, keys: keys,
+		encode: func(buf []byte, p *part) []byte {
+			return redcon.AppendBulkString(appendWord(dropScript.begin(buf, p, 2), own), receipt)
+		},
+		decode: func(p *part, reply link.Reader) {
+			mu.Lock()
+			defer mu.Unlock()
+			for range reply.Len() {
+				dropped = append(dropped, keys[p.from+int(reply.Int())])
+			}
+		},
+	}).First()
+	return dropped, err
 }
 
 // receipt names the proof that a write has settled exactly these keys, or is empty where one command

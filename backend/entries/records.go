@@ -104,8 +104,10 @@ func (s *Store) SetBits(names []string, bits [][]uint64) ([]bool, error) {
 }
 
 // Delete removes Redis keys by their whole names.
-func (s *Store) Delete(names []string) error {
-	return s.run(&call{keys: names, encode: func(buf []byte, p *part) []byte {
+func (s *Store) Delete(names []string) error { return s.unlink("", names) }
+
+func (s *Store) unlink(prefix string, keys []string) error {
+	return s.run(&call{prefix: prefix, keys: keys, encode: func(buf []byte, p *part) []byte {
 		return p.appendNames(redcon.AppendBulkString(redcon.AppendArray(buf, 1+p.size()), "UNLINK"))
 	}}).First()
 }

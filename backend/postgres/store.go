@@ -183,9 +183,14 @@ func (s *store) Reap(ctx context.Context, limit int) (reaped int, err error) {
 	if !s.writable {
 		return 0, nil
 	}
+	returning := "true"
+	if s.announces {
+		// The subquery runs once, if there is a row. It keeps the feed from taking this for a change by SQL.
+		returning = "(SELECT pg_logical_emit_message(true, '" + backend.TokenPrefix + "', '1'::text))"
+	}
 	err = s.db.run(ctx, statement{
 		sql: "DELETE FROM " + s.table + " WHERE key = ANY (ARRAY(SELECT key FROM " + s.table +
-			" WHERE expires_at <= statement_timestamp() ORDER BY expires_at LIMIT $1 FOR UPDATE SKIP LOCKED)) RETURNING true",
+			" WHERE expires_at <= statement_timestamp() ORDER BY expires_at LIMIT $1 FOR UPDATE SKIP LOCKED)) RETURNING " + returning,
 		args: [][]byte{int64Arg(int64(limit))},
 		row:  func([][]byte) { reaped++ },
 	})

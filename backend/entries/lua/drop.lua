@@ -1,9 +1,11 @@
 -- ARGV: the token of the write that made these changes, or 0; the name of its receipt, or ''.
+-- Returns the places, from 0, of the keys that are neither pending nor that write's.
 local own, receipt = ARGV[1], ARGV[2]
 local SEVERAL = '\255\255\255\255\255\255\255\255'
-if receipt ~= '' and call('EXISTS', receipt) == 1 then return end
+if receipt ~= '' and call('EXISTS', receipt) == 1 then return {} end
 
-for _, key in ipairs(KEYS) do
+local dropped = {}
+for i, key in ipairs(KEYS) do
   local head = call('GETRANGE', key, '0', '16')
   local kind = byte(head, 9)
   if kind == PENDING then
@@ -11,11 +13,13 @@ for _, key in ipairs(KEYS) do
     -- keeps the flushed row only if nobody else did.
     local seen = sub(head, 1, 8)
     call('SETRANGE', key, '0', own ~= NOBODY and (seen == NOBODY or seen == own) and own or SEVERAL)
-  elseif head ~= '' and (own == NOBODY or sub(head, 10) ~= own) then
+  elseif own == NOBODY or sub(head, 10) ~= own then
+    dropped[#dropped + 1] = i - 1
     if kind == MARKS then
       call('SETRANGE', key, '9', NOBODY)
-    else
+    elseif head ~= '' then
       call('DEL', key)
     end
   end
 end
+return dropped

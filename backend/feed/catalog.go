@@ -14,9 +14,8 @@ import (
 //go:embed tables.sql
 var tablesSQL string
 
-// functionsSQL stamps the functions that a query could call, by any route.
-const functionsSQL = `SELECT md5(ARRAY(SELECT p.oid || ':' || p.xmin FROM pg_proc p JOIN pg_namespace s ON s.oid = pronamespace
-	WHERE p.oid >= 16384 AND prokind <> 'p' AND prorettype <> 'trigger'::regtype AND nspname !~ '^pg_temp' ORDER BY p.oid)::text)`
+//go:embed definitions.sql
+var definitionsSQL string
 
 // The values of pg_class.relkind that can be followed.
 const (
@@ -39,7 +38,6 @@ type table struct {
 	Identity    []string // the columns whose old values the stream carries
 	KeyIdentity bool     // the identity is the primary key, which every new partition gets too
 	Stamp       string   // changes with any DDL that can change a row's value
-	Views       string   // changes with the views that read it
 }
 
 type tableName struct{ schema, table string }
@@ -49,7 +47,7 @@ type catalog struct {
 	shapes      []*backend.Shape // for which it was read
 	server      server
 	publication publication
-	functions   string // read only if a shape is a query
+	definitions string // read only if a shape runsUsersSQL
 	slots       []slot
 	trees       map[tableName][]table // the root first
 }
@@ -95,13 +93,16 @@ func (c *catalog) fingerprint(shape *backend.Shape) string {
 	for _, watch := range shape.Watches {
 		for _, t := range c.tree(watch) {
 			parts = append(parts, t.Stamp)
-			if shape.Kind == backend.KindQuery {
-				parts = append(parts, t.Views, c.functions)
-			}
 		}
+	}
+	if runsUsersSQL(shape) {
+		parts = append(parts, c.definitions)
 	}
 	return backend.Digest(parts...)
 }
+
+// runsUsersSQL reports whether a query or a policy decides a shape's values.
+func runsUsersSQL(shape *backend.Shape) bool { return shape.Kind == backend.KindQuery || shape.Partial }
 
 // readCatalog needs a server of a supported version.
 func (db *database) readCatalog(ctx context.Context, version int, shapes []*backend.Shape) (*catalog, error) {
@@ -123,8 +124,8 @@ func (db *database) readCatalog(ctx context.Context, version int, shapes []*back
 		db.queuePublication(batch, version, &c.publication)
 		batch.Queue(slotsSQL).Query(collect(&c.slots))
 		batch.Queue(tablesSQL, schemas, names).Query(collect(&tables))
-		if slices.ContainsFunc(shapes, func(s *backend.Shape) bool { return s.Kind == backend.KindQuery }) {
-			batch.Queue(functionsSQL).QueryRow(scalar(&c.functions))
+		if slices.ContainsFunc(shapes, runsUsersSQL) {
+			batch.Queue(definitionsSQL).QueryRow(scalar(&c.definitions))
 		}
 	})
 	if err != nil {

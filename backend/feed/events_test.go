@@ -77,6 +77,32 @@ func TestDependencies(t *testing.T) {
 	w.expect(rating, `CREATE TEMPORARY VIEW scratch AS SELECT * FROM reviews`)
 }
 
+func TestDefinitionsThatAQueryOrAPolicyMayUse(t *testing.T) {
+	w := newWorld(t, shopsSQL+`CREATE VIEW tax AS SELECT 1 AS rate; CREATE TYPE mood AS ENUM ('sad');
+		CREATE FUNCTION allowed(int) RETURNS bool RETURN true; CREATE TEXT SEARCH CONFIGURATION words (COPY = english)`)
+	owner, group := "owner_"+w.database, "group_"+w.database
+	w.exec(`CREATE ROLE ` + owner + `; CREATE ROLE ` + group + `; ALTER VIEW tax OWNER TO ` + owner)
+	secured := tableShape("secured:{id}", "shops", keys.Int32, "id")
+	secured.Partial = true
+	w.follow(secured, shops)
+	for _, sql := range []string{
+		`CREATE OR REPLACE FUNCTION allowed(int) RETURNS bool RETURN false`,
+		`CREATE OR REPLACE VIEW tax AS SELECT 2 AS rate`,
+		`CREATE OPERATOR ?! (FUNCTION = allowed, RIGHTARG = int)`,
+		`CREATE CAST (mood AS int) WITH INOUT`,
+		`ALTER TYPE mood RENAME VALUE 'sad' TO 'glad'`,
+		`ALTER TEXT SEARCH CONFIGURATION words DROP MAPPING FOR asciiword`,
+		`GRANT ` + group + ` TO ` + owner,
+		`ALTER ROLE ` + owner + ` BYPASSRLS`,
+	} {
+		w.expect(secured, sql, "reset secured:{id}")
+	}
+	w.expect(secured, `CREATE ROLE other_`+w.database+` IN ROLE `+group)
+	// A table that comes earlier on the search path takes the name over.
+	w.exec(`CREATE SCHEMA postgres; CREATE TABLE postgres.shops (id int)`)
+	require.Contains(t, w.settle(secured, shops), "reset shop:{id}")
+}
+
 func TestPartitions(t *testing.T) {
 	const schema = `CREATE TABLE shops (id int PRIMARY KEY, name text) PARTITION BY RANGE (id);
 		CREATE TABLE low PARTITION OF shops FOR VALUES FROM (0) TO (10);

@@ -16,6 +16,7 @@ SELECT tree.watch, c.oid, format('%I.%I', s.nspname, c.relname), c.relkind::text
     c.relreplident = 'f' OR identity.indexrelid IS NOT NULL, columns.identity,
     c.relreplident = 'd' AND identity.indexrelid IS NOT NULL,
     md5(concat_ws(' ', c.oid, c.xmin, c.relfilenode, identity.indexrelid, columns.stamp,
+        row_security_active(c.oid), pg_table_is_visible(c.oid),
         ARRAY(SELECT xmin::text FROM pg_inherits WHERE inhrelid = c.oid ORDER BY inhseqno),
         ARRAY(SELECT oid || ':' || xmin FROM pg_policy WHERE polrelid = c.oid ORDER BY oid),
         -- Enum labels and composite types' fields, through any nesting of domains, arrays and ranges.
@@ -33,19 +34,7 @@ SELECT tree.watch, c.oid, format('%I.%I', s.nspname, c.relname), c.relkind::text
             UNION ALL
             SELECT attrelid || ':' || attnum || ':' || a.xmin
             FROM used JOIN pg_type t USING (oid) JOIN pg_attribute a ON attrelid = t.typrelid
-            ORDER BY 1))),
-    -- The views over the table, through any nesting.
-    md5(ARRAY(
-        WITH RECURSIVE readers (oid, stamp) AS (
-            SELECT c.oid, ''
-          UNION
-            SELECT v.oid, concat_ws(':', v.oid, v.xmin, r.xmin) FROM readers
-            JOIN pg_depend d ON d.refclassid = 'pg_class'::regclass AND d.refobjid = readers.oid
-                AND d.classid = 'pg_rewrite'::regclass
-            JOIN pg_rewrite r ON r.oid = d.objid
-            JOIN pg_class v ON v.oid = r.ev_class AND v.relkind = 'v' AND v.relpersistence <> 't'
-        )
-        SELECT stamp FROM readers ORDER BY 1)::text)
+            ORDER BY 1)))
 FROM tree
 JOIN pg_class c USING (oid)
 JOIN pg_namespace s ON s.oid = c.relnamespace

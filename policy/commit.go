@@ -187,8 +187,8 @@ func (b *batch) settle(committed bool) (err error) {
 // stored returns a value for each slot whose row a committed batch knows.
 func (b *batch) stored(t *target, at func(i int) int64) []entries.Value {
 	values := make([]entries.Value, len(t.slots))
-	if t.rebound {
-		return values // they were read under other columns than the stamp's
+	if t.rebound || t.binding.shape.Audited {
+		return values // they were read under other columns than the stamp's, or with no audit
 	}
 	for i, s := range t.slots {
 		// An expiry means nothing without Postgres's clock, and the blind delete of an absent row has held no lock.

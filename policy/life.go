@@ -13,7 +13,7 @@ const softShare = 0.8
 
 // cacheable returns a row as Redis should keep it, or no value.
 func (k *Keyspace) cacheable(row backend.Row, now, at int64) entries.Value {
-	if !row.Exists && !k.negatives.Allow() {
+	if row.Unfollowed || !row.Exists && !k.negatives.Allow() {
 		return entries.Value{}
 	}
 	return lifeOf(k.cfg, row, now, at, rand.Float64())

@@ -14,6 +14,9 @@ import (
 // Bind reads the catalog for one keyspace, creating a store's table if need be.
 // A mapping that cannot work gives config.Problems.
 func (db *DB) Bind(ctx context.Context, keyspace *config.Keyspace) (backend.Source, error) {
+	if (keyspace.Changes != config.ChangesNone || keyspace.Write != config.WriteOff) && !db.needsPrimary.Swap(true) {
+		db.pool.Reset() // these connections were not asked
+	}
 	return db.bind(ctx, keyspace, true)
 }
 
@@ -32,6 +35,7 @@ type binder struct {
 	keyspace *config.Keyspace
 	names    []string // of the placeholders
 	server   server
+	audits   bool // loads must find out which tables they have read
 	problems config.Problems
 }
 
@@ -131,8 +135,8 @@ func (b *binder) checkStorage(path string, r *relation) bool {
 		b.problem(path, r.SQL+" is not a table", "read a view or a foreign table through a query: keyspace")
 	case r.Inherited:
 		b.problem(path, r.SQL+" has child tables, across which no key is unique", "map each child table, or use a query: keyspace with changes: none")
-	case r.Unlogged && b.writes():
-		b.problem(path, r.SQL+" is unlogged, so a crash would lose acknowledged writes", "ALTER TABLE "+r.SQL+" SET LOGGED;")
+	case r.Unlogged != "" && b.writes():
+		b.problem(path, r.Unlogged+" is unlogged, so a crash would lose acknowledged writes", "ALTER TABLE "+r.Unlogged+" SET LOGGED;")
 	default:
 		return true
 	}
@@ -198,7 +202,11 @@ func (b *binder) mapping(shape *backend.Shape, rows []backend.Watch, rendering s
 	} else if _, err := keys.NewCodec(shape.Pattern, shape.Parts, b.keyspace.KeyBounds()); err != nil {
 		b.problem("bounds", err.Error(), "")
 	}
-	return mapping{db: b.db, shape: shape, codec: codec, writable: b.writes(), announces: b.hasFeed() && b.server.MayAnnounce}
+	m := mapping{db: b.db, shape: shape, codec: codec, writable: b.writes(), announces: b.hasFeed() && b.server.MayAnnounce}
+	if b.audits {
+		shape.Audited, m.audit = true, newAudit(shape, b.db.log)
+	}
+	return m
 }
 
 // tableMapping is mapping for the rows of one table, whose key is in the given columns.

@@ -22,11 +22,11 @@ type relation struct {
 	Columns      []column
 	Keys         []uniqueKey // the primary key first
 
-	Unlogged  bool
-	Inherited bool // has children other than partitions
-	Secured   bool // row-level security applies
-	Triggers  bool // triggers or rules may rewrite or swallow a write
-	Cascades  bool // a write may change rows that refer to it
+	Unlogged  string // the SQL name of the table or of a partition, if a crash would empty it
+	Inherited bool   // has children other than partitions
+	Secured   bool   // row-level security applies
+	Triggers  bool   // triggers or rules may rewrite or swallow a write
+	Cascades  bool   // a write may change rows that refer to it
 
 	OnPath bool // its name needs no schema
 
@@ -87,7 +87,8 @@ func layersSQL(oid, modifier string) string {
 var relationsSQL = `SELECT json_agg(json_build_object(
 	'OID', c.oid::int8, 'Schema', n.nspname, 'Name', c.relname, 'SQL', format('%I.%I', n.nspname, c.relname), 'Kind', c.relkind,
 	'Ancestors', ARRAY(SELECT relid::oid::int8 FROM pg_partition_ancestors(c.oid)),
-	'Unlogged', c.relpersistence <> 'p',
+	'Unlogged', (SELECT min(format('%s.%I', relnamespace::regnamespace, relname)) FROM pg_class
+		WHERE oid = ANY (tree) AND relkind = 'r' AND relpersistence <> 'p'),
 	'Inherited', c.relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid),
 	'Secured', row_security_active(c.oid),
 	'Triggers', c.relhasrules OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = ANY (tree) AND NOT tgisinternal),
@@ -124,18 +125,16 @@ WHERE `
 const userSchema = `n.nspname !~ '^pg_' AND n.nspname <> 'information_schema'`
 
 func (db *DB) relations(ctx context.Context, condition string, args ...string) ([]relation, error) {
-	text, err := db.value(ctx, relationsSQL+condition, args...)
-	if err != nil {
-		return nil, err
-	}
-	return decodeRelations(text)
+	return described[[]relation](ctx, db, relationsSQL+condition, args...)
 }
 
-func decodeRelations(text string) (relations []relation, err error) {
-	if text != "" {
-		err = json.Unmarshal([]byte(text), &relations)
+// described decodes the JSON that a query gives. NULL, or no row, is the zero T.
+func described[T any](ctx context.Context, db *DB, sql string, args ...string) (value T, err error) {
+	text, err := db.value(ctx, sql, args...)
+	if err == nil && text != "" {
+		err = json.Unmarshal([]byte(text), &value)
 	}
-	return relations, err
+	return value, err
 }
 
 // server is what the catalog says of the server and the current role.
@@ -146,14 +145,10 @@ type server struct {
 	MayAnnounce bool // may emit a WAL message
 }
 
-func (db *DB) server(ctx context.Context) (s server, err error) {
-	text, err := db.value(ctx, `SELECT json_build_object('Role', quote_ident(current_user), 'WALLevel', current_setting('wal_level'),
+func (db *DB) server(ctx context.Context) (server, error) {
+	return described[server](ctx, db, `SELECT json_build_object('Role', quote_ident(current_user), 'WALLevel', current_setting('wal_level'),
 		'TimeZone', current_setting('TimeZone'),
 		'MayAnnounce', (SELECT bool_and(has_function_privilege(oid, 'EXECUTE')) FROM pg_proc WHERE proname = 'pg_logical_emit_message'))`)
-	if err == nil {
-		err = json.Unmarshal([]byte(text), &s)
-	}
-	return s, err
 }
 
 var forms = map[uint32]backend.Field{

@@ -75,7 +75,8 @@ func (c *conn) exchange(ctx context.Context, timeout time.Duration, statements [
 		err = closeErr
 	}
 
-	if hasCode(err, readOnlyTransaction) && slices.ContainsFunc(statements, func(s statement) bool { return s.sql == makeReadOnly.sql }) {
+	if hasCode(err, readOnlyTransaction) && backend.Is(classify(err), backend.Busy) &&
+		slices.ContainsFunc(statements, func(s statement) bool { return s.sql == makeReadOnly.sql }) {
 		// The fault is the statement's, and no sign of a standby.
 		err = backend.Errorf(backend.Refused, "%s", classify(err))
 	}

@@ -27,6 +27,7 @@ var classes = map[string]backend.Class{
 	"58":                backend.Busy, // I/O error
 	"55P03":             backend.Busy, // lock timeout
 	"57014":             backend.Busy, // statement timeout
+	"25P04":             backend.Busy, // transaction timeout
 	idleInTransaction:   backend.Busy,
 	readOnlyTransaction: backend.Busy, // a standby, until the failover is through
 	unknownStatement:    backend.Busy,
@@ -68,6 +69,9 @@ func classify(err error) error {
 		class, known = classes[pgErr.Code[:2]]
 	}
 	switch {
+	case onStandby(pgErr):
+		return backend.Errorf(backend.Down, "Postgres's primary cannot be reached: postgres.url leads to a standby; "+
+			"point it at the primary, or list every host and add target_session_attrs=primary")
 	case changedPlan(pgErr):
 		class = backend.Outdated
 	case poolerIsFull(pgErr):
@@ -101,6 +105,10 @@ func endsOnlyStatement(e *pgconn.PgError) bool {
 func poolerIsFull(e *pgconn.PgError) bool {
 	return e.Routine == "" && (strings.Contains(e.Message, "query_wait_timeout") || strings.Contains(e.Message, "no more connections"))
 }
+
+// onStandby reports whether a standby was asked for a transaction ID. Its rows may be
+// older than an acknowledged write, and after a failover a name can lead to one for a while.
+func onStandby(e *pgconn.PgError) bool { return e.Routine == "PreventCommandDuringRecovery" }
 
 func changedPlan(e *pgconn.PgError) bool {
 	return e.Code == "0A000" && e.Routine == "RevalidateCachedQuery"

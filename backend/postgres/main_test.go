@@ -3,6 +3,7 @@ package postgres_test
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"net/url"
 	"os"
 	"slices"
@@ -21,6 +22,7 @@ import (
 var (
 	server *launch.Postgres
 	pooler *launch.Pooler
+	quiet  = slog.New(slog.DiscardHandler)
 )
 
 // The server's defaults are all unlike Levee's, so that every test shows that none depends on them.
@@ -79,7 +81,7 @@ func bothWays(t *testing.T, schema string, test func(f *fixture)) {
 
 func open(t *testing.T, url string, timeout time.Duration) *postgres.DB {
 	t.Helper()
-	db, err := postgres.Open(config.Postgres{URL: config.Secret(url), MaxQueries: 4, StatementTimeout: timeout, IdleTimeout: time.Minute})
+	db, err := postgres.Open(config.Postgres{URL: config.Secret(url), MaxQueries: 4, StatementTimeout: timeout, IdleTimeout: time.Minute}, quiet)
 	require.NoError(t, err)
 	t.Cleanup(db.Close)
 	return db

@@ -87,7 +87,7 @@ func TestASlowOrFullServerIsBusy(t *testing.T) {
 
 func TestThePoolIsBoundedAndGivesIdleConnectionsBack(t *testing.T) {
 	f := newFixture(t, server.Addr, shops)
-	db, err := postgres.Open(config.Postgres{URL: config.Secret(server.URL(f.database)), MaxQueries: 2, StatementTimeout: time.Minute, IdleTimeout: 100 * time.Millisecond})
+	db, err := postgres.Open(config.Postgres{URL: config.Secret(server.URL(f.database)), MaxQueries: 2, StatementTimeout: time.Minute, IdleTimeout: 100 * time.Millisecond}, quiet)
 	require.NoError(t, err)
 	t.Cleanup(db.Close)
 	f.db = db

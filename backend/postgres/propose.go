@@ -50,7 +50,7 @@ func (db *DB) Propose(ctx context.Context) ([]Proposal, error) {
 		b := binder{db: db, keyspace: &p.Keyspace, server: server}
 		s := b.propose(r, prefix)
 		if len(b.problems) == 0 {
-			if err := b.checkPolicies(ctx, r); err != nil {
+			if err := b.checkPolicies(ctx, "table", r); err != nil {
 				return nil, err
 			}
 		}

@@ -2,7 +2,6 @@ package postgres
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -96,14 +95,12 @@ func (b *binder) resultColumns(ctx context.Context, fields []pgconn.FieldDescrip
 	for i, field := range fields {
 		rows[i] = fmt.Sprintf("(%d, %d::oid, %d)", i, field.DataTypeOID, field.TypeModifier)
 	}
-	text, err := b.db.value(ctx, "SELECT json_agg(json_build_object('Type', format_type(result_type, result_modifier), 'Layers', "+
+	columns, err := described[[]column](ctx, b.db, "SELECT json_agg(json_build_object('Type', format_type(result_type, result_modifier), 'Layers', "+
 		layersSQL("result_type", "result_modifier")+") ORDER BY place) FROM (VALUES "+strings.Join(rows, ", ")+") AS result(place, result_type, result_modifier)")
-	if err == nil {
-		err = json.Unmarshal([]byte(text), &result.Columns)
-	}
 	if err != nil {
 		return nil, err
 	}
+	result.Columns = columns
 	for i, field := range fields {
 		if result.column(field.Name) != nil {
 			b.problem("query", fmt.Sprintf("the query returns two columns named %q", field.Name), "give each its own name with AS")

@@ -56,6 +56,7 @@ type mapping struct {
 	announces bool // a write's Token is of use to the feed, and may be sent
 	// lockOrder lists placeholders in the order of the table's unique key; nil where the whole key counts.
 	lockOrder []int
+	audit     *audit // nil unless the Shape is Audited
 }
 
 func (m *mapping) Shape() *backend.Shape { return m.shape }
@@ -129,7 +130,7 @@ func load(ctx context.Context, s source, keys []string, run func(context.Context
 	rows := make([]backend.Row, len(keys))
 	var now int64
 	reads := s.read(keys, false, func(i int, row backend.Row) { rows[i] = live(row, now) })
-	if err := run(ctx, append([]statement{clockInto(&now)}, reads...)...); err != nil {
+	if err := run(ctx, append([]statement{clockInto(&now)}, s.common().audit.around(reads, rows)...)...); err != nil {
 		return nil, 0, err
 	}
 	return rows, now, nil

@@ -4,6 +4,8 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+
+	"github.com/jackc/pgx/v5/pgtype"
 )
 
 const (
@@ -16,8 +18,10 @@ var (
 	token = regexp.MustCompile(`^(?s:[Ee]'(?:[^'\\]|\\.|'')*'|'[^']*'|"[^"]*"|--[^\r\n]*|/\*|\$\d+|` +
 		`\$(?:[A-Za-z_\x{80}-\x{10FFFF}][\w\x{80}-\x{10FFFF}]*)?\$|` + bareName + `|.)`)
 
-	calledName = regexp.MustCompile(`(` + anyName + `)\s*\(`)
-	sourceName = regexp.MustCompile(`(?i:\bfrom\b|\bjoin\b|\btable\b|,)[\s(]*(?i:only\s+)?(` + anyName + `(?:\.` + anyName + `)?)`)
+	calledName   = regexp.MustCompile(`(` + anyName + `)(?s:\s|/\*.*?\*/|--[^\r\n]*)*\(`)
+	fieldName    = regexp.MustCompile(`\.\s*(` + anyName + `)`)
+	operatorName = regexp.MustCompile("([-+*/<>=~!@#%^&|`?]+)")
+	sourceName   = regexp.MustCompile(`(?i:\bfrom\b|\bjoin\b|\btable\b|,)[\s(]*(?i:only\s+)?(` + anyName + `(?:\.` + anyName + `)?)`)
 )
 
 // embed makes a valid query fit to stand inside another: it drops comments and semicolons, and
@@ -62,10 +66,11 @@ func commentSize(text string) int {
 	return len(text)
 }
 
-// captures returns what the pattern's first group matches throughout a text.
-func captures(pattern *regexp.Regexp, text string) (names []string) {
+// captures makes a text array of what the pattern's first group matches throughout a text.
+func captures(pattern *regexp.Regexp, text string) array {
+	var names []string
 	for _, match := range pattern.FindAllStringSubmatch(text, -1) {
 		names = append(names, match[1])
 	}
-	return names
+	return textArray(pgtype.TextOID, names)
 }

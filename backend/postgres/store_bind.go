@@ -2,7 +2,6 @@ package postgres
 
 import (
 	"context"
-	"encoding/json"
 	"slices"
 
 	"github.com/jackc/pgx/v5/pgtype"
@@ -23,6 +22,11 @@ func (b *binder) store(ctx context.Context, create bool) (source, error) {
 	} else if r, err = b.newStore(ctx, create); r == nil {
 		return nil, err
 	}
+	if b.hasFeed() {
+		if err := b.checkPolicies(ctx, "store", r); err != nil {
+			return nil, err
+		}
+	}
 	shape := &backend.Shape{Kind: backend.KindStore, Parts: slices.Repeat([]keys.Kind{keys.Bytes}, len(b.names))}
 	return newStore(b.tableMapping(shape, r, []string{"key"}))
 }
@@ -30,22 +34,19 @@ func (b *binder) store(ctx context.Context, create bool) (source, error) {
 // newStore describes the table of a store that has none, and with create makes it.
 // It returns nil once it has noted a problem.
 func (b *binder) newStore(ctx context.Context, create bool) (*relation, error) {
-	text, err := b.db.value(ctx, `SELECT json_build_object('Schema', nspname, 'SchemaSQL', quote_ident(nspname),
+	type home struct {
+		Schema, SchemaSQL, Name string
+		MayCreate               bool
+	}
+	place, err := described[*home](ctx, b.db, `SELECT json_build_object('Schema', nspname, 'SchemaSQL', quote_ident(nspname),
 			'Name', parts[cardinality(parts)]::name, 'MayCreate', has_schema_privilege(oid, 'CREATE'))
 		FROM parse_ident($1) AS parts JOIN pg_namespace ON nspname = coalesce(parts[cardinality(parts) - 1], current_schema())`, b.keyspace.Store)
 	if err != nil {
 		return nil, b.blame(err, "store", nameFix)
 	}
-	if text == "" {
+	if place == nil {
 		b.problem("store", "there is no schema to create "+b.keyspace.Store+" in", "create the schema, or name one that exists, as in public.levee_kv")
 		return nil, nil
-	}
-	var place struct {
-		Schema, SchemaSQL, Name string
-		MayCreate               bool
-	}
-	if err := json.Unmarshal([]byte(text), &place); err != nil {
-		return nil, err
 	}
 	if !place.MayCreate {
 		b.lacks("store", "CREATE", "SCHEMA "+place.SchemaSQL)

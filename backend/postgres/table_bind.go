@@ -14,7 +14,7 @@ func (b *binder) table(ctx context.Context) (source, error) {
 	if r == nil || !b.checkStorage("table", r) {
 		return nil, err
 	}
-	if err := b.checkPolicies(ctx, r); err != nil {
+	if err := b.checkPolicies(ctx, "table", r); err != nil {
 		return nil, err
 	}
 	return b.tableOn(r), nil

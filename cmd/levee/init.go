@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"log/slog"
 	"net/url"
 	"os"
 	"regexp"
@@ -60,7 +61,7 @@ type draft struct {
 
 func draftSettings(ctx context.Context, cfg *config.Config) (*draft, error) {
 	cfg.Postgres.StatementTimeout = time.Minute // one query describes every table
-	db, err := postgres.Open(cfg.Postgres)
+	db, err := postgres.Open(cfg.Postgres, slog.New(slog.DiscardHandler))
 	if err != nil {
 		return nil, err
 	}

@@ -30,7 +30,7 @@ type Servers struct {
 // Connect fails only on bad settings.
 func Connect(cfg *config.Config, log *slog.Logger) (*Servers, error) {
 	redis.SetLogger(redisLog{log})
-	db, err := postgres.Open(cfg.Postgres)
+	db, err := postgres.Open(cfg.Postgres, log)
 	if err != nil {
 		return nil, err
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
+	"levee/backend/postgres"
 	"levee/internal/config"
 )
 
@@ -34,13 +35,12 @@ type database struct {
 }
 
 func openDatabase(ctx context.Context, cfg *config.Config) (*database, error) {
-	parsed, err := pgx.ParseConfig(string(cfg.Postgres.URL))
+	parsed, err := postgres.ParseURL(urlPath, cfg.Postgres.URL)
 	if err != nil {
-		return nil, errors.New("postgres.url is not a valid connection string") // err may quote the password
+		return nil, err
 	}
 	parsed.DefaultQueryExecMode = pgx.QueryExecModeExec
 	parsed.RuntimeParams["application_name"] = "levee feed"
-	parsed.RuntimeParams["client_encoding"] = "UTF8"
 	db := &database{config: parsed, publication: cfg.Postgres.Publication, namespace: cfg.Namespace}
 	if err := db.connect(ctx); err != nil {
 		return nil, err
@@ -49,8 +49,6 @@ func openDatabase(ctx context.Context, cfg *config.Config) (*database, error) {
 }
 
 func (db *database) connect(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, postgresTimeout)
-	defer cancel()
 	conn, err := pgx.ConnectConfig(ctx, db.config)
 	if err != nil {
 		return fmt.Errorf("connect to Postgres: %w", err)

@@ -74,6 +74,24 @@ func TestSilentStream(t *testing.T) {
 	w.expect(shops, "", "reset shop:{id}")
 }
 
+func TestSilentHostLeavesTimeForTheNext(t *testing.T) {
+	w := newWorld(t, shopsSQL)
+	dead := w.relay(w.pg.Addr)
+	dead.Silence()
+	w.cfg.Postgres.URL = config.Secret(w.pg.URLVia(dead.Addr+","+w.pg.Addr, w.database))
+	w.follow(shops)
+}
+
+// Postgres cannot send this change in UTF-8, and a durable slot would start at it again and again.
+func TestChangeThatCannotBeStreamedIsAGap(t *testing.T) {
+	w := privateWorld(t, boundedSlots, `CREATE DATABASE raw TEMPLATE template0 ENCODING SQL_ASCII`)
+	w.database = "raw"
+	w.cfg.Postgres.URL, w.conn = config.Secret(w.pg.URL(w.database)), w.connect()
+	w.exec(shopsSQL)
+	w.awaitCheckpoint(w.follow(shops), shops)
+	w.expect(shops, `UPDATE shops SET name = E'\xff' WHERE id = 1`, "reset shop:{id}")
+}
+
 func TestFailedSinkCallsAreRepeated(t *testing.T) {
 	w := newWorld(t, shopsSQL)
 	w.follow(shops)

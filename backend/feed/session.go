@@ -3,6 +3,7 @@ package feed
 import (
 	"context"
 	"crypto/rand"
+	"errors"
 	"log/slog"
 	"slices"
 	"sync/atomic"
@@ -90,6 +91,11 @@ func (s *session) run(ctx context.Context) (err error) {
 			}
 		}
 		if err := s.round(ctx); err != nil {
+			if errors.Is(err, errUnstreamable) {
+				// With no checkpoint to resume from, the next session takes a new slot and so gets past it.
+				_, failed := s.election.save(ctx, &checkpoint{})
+				return errors.Join(err, failed)
+			}
 			return err
 		}
 	}

@@ -14,8 +14,8 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgproto3"
 
+	"levee/backend/postgres"
 	"levee/internal/config"
-	"levee/internal/rawio"
 )
 
 const (
@@ -27,12 +27,14 @@ const (
 )
 
 // streamSettings fix the spelling of key columns, and make Postgres drop a frozen proxy with its temporary slot.
-const streamSettings = `SET DateStyle = ISO; SET bytea_output = hex; SET client_encoding = UTF8;
+const streamSettings = `SET DateStyle = ISO; SET bytea_output = hex;
 SET statement_timeout = 0; SET lock_timeout = 0; SET wal_sender_timeout = '7s'; SET idle_session_timeout = '10s';
+SELECT set_config(name, '0', false) FROM pg_settings WHERE name = 'transaction_timeout';
 SELECT ` + runSQL + `, extract(epoch FROM pg_stat_get_bgwriter_stat_reset_time())`
 
 var (
 	errOtherDatabase = errors.New("postgres.replication_url and postgres.url lead to different databases")
+	errUnstreamable  = errors.New("a change cannot be sent")
 	errSilent        = errors.New("the replication connection has gone silent")
 )
 
@@ -51,23 +53,22 @@ type stream struct {
 
 // openStream connects for replication to the database whose server.Run is run.
 func openStream(ctx context.Context, cfg *config.Config, run string) (*stream, error) {
-	parsed, err := pgconn.ParseConfig(string(cmp.Or(cfg.Postgres.ReplicationURL, cfg.Postgres.URL)))
+	parsed, err := postgres.ParseURL(replicationPath, cmp.Or(cfg.Postgres.ReplicationURL, cfg.Postgres.URL))
 	if err != nil {
-		return nil, errors.New("postgres.replication_url is not a valid connection string") // err may quote the password
+		return nil, err
 	}
 	s := &stream{}
-	parsed.DialFunc = rawio.Dialer(parsed.DialFunc)
 	parsed.RuntimeParams["replication"] = "database"
 	parsed.RuntimeParams["application_name"] = streamName(cfg.Postgres.Publication)
 	parsed.BuildFrontend = func(r io.Reader, w io.Writer) *pgproto3.Frontend {
 		s.buffer = bufio.NewReaderSize(r, readBuffer)
 		return pgproto3.NewFrontend(s.buffer, w)
 	}
-	ctx, cancel := context.WithTimeout(ctx, postgresTimeout)
-	defer cancel()
-	if s.conn, err = pgconn.ConnectConfig(ctx, parsed); err != nil {
+	if s.conn, err = pgconn.ConnectConfig(ctx, &parsed.Config); err != nil {
 		return nil, fmt.Errorf("connect for replication: %w", err)
 	}
+	ctx, cancel := context.WithTimeout(ctx, postgresTimeout)
+	defer cancel()
 	results, err := s.conn.Exec(ctx, streamSettings).ReadAll()
 	if err != nil {
 		s.close(ctx)
@@ -114,7 +115,9 @@ func (s *stream) read(d *decoder, wait time.Duration) (size int, err error) {
 			size += len(message.Data)
 			err = s.handle(d, message.Data)
 		case *pgproto3.ErrorResponse:
-			err = pgconn.ErrorResponseToPgError(message)
+			if err = pgconn.ErrorResponseToPgError(message); message.SeverityUnlocalized == "ERROR" {
+				err = fmt.Errorf("%w: %w", errUnstreamable, err)
+			}
 		case *pgproto3.CopyDone, *pgproto3.CommandComplete:
 			err = io.EOF
 		}

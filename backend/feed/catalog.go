@@ -119,7 +119,8 @@ func (db *database) readCatalog(ctx context.Context, version int, shapes []*back
 	}
 	var tables []table
 	err := db.send(ctx, func(batch *pgx.Batch) {
-		setLocal(batch, "jit", "off") // the planner overestimates recursion by far
+		setLocal(batch, "jit", "off")                            // the planner overestimates recursion by far
+		setLocal(batch, "plan_cache_mode", "force_generic_plan") // planning takes far longer than running
 		db.queueServer(batch, &c.server)
 		db.queuePublication(batch, version, &c.publication)
 		batch.Queue(slotsSQL).Query(collect(&c.slots))

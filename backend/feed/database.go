@@ -25,11 +25,11 @@ const (
 	codeLockTimeout        = "55P03"
 )
 
-// database is the feed's one ordinary connection. It keeps no state
-// in its session, so it may go through a pooler in transaction mode.
+// database is the feed's one ordinary connection. It may go through a pooler in transaction mode.
 type database struct {
 	config *pgx.ConnConfig
 	conn   *pgx.Conn
+	direct bool // no pooler is in between, so the session may keep prepared statements
 	// publication and namespace are the deployment's names.
 	publication, namespace string
 }
@@ -51,6 +51,13 @@ func openDatabase(ctx context.Context, cfg *config.Config) (*database, error) {
 func (db *database) connect(ctx context.Context) error {
 	conn, err := pgx.ConnectConfig(ctx, db.config)
 	if err != nil {
+		return fmt.Errorf("connect to Postgres: %w", err)
+	}
+	// A pooler makes up the backend id that it reports.
+	ctx, cancel := context.WithTimeout(ctx, postgresTimeout)
+	defer cancel()
+	if err := conn.QueryRow(ctx, "SELECT pg_backend_pid()::text = $1", fmt.Sprint(conn.PgConn().PID())).Scan(&db.direct); err != nil {
+		hangUp(ctx, conn.PgConn())
 		return fmt.Errorf("connect to Postgres: %w", err)
 	}
 	db.conn = conn
@@ -79,6 +86,13 @@ func (db *database) send(ctx context.Context, build func(*pgx.Batch)) error {
 	attempt := func() error {
 		var batch pgx.Batch
 		build(&batch)
+		for _, query := range batch.QueuedQueries {
+			if db.direct && query.Fn != nil { // those with a result are few, and run again and again
+				if _, err := db.conn.Prepare(ctx, query.SQL, query.SQL); err != nil {
+					return err
+				}
+			}
+		}
 		return db.conn.SendBatch(ctx, &batch).Close()
 	}
 	err := attempt()

@@ -108,6 +108,12 @@ type Tx interface {
 	Rollback(ctx context.Context)
 }
 
+// Write is a transaction of Levee's as the change feed saw it, with one key for each event in one keyspace.
+type Write struct {
+	Token Token
+	Keys  []string
+}
+
 // Sink is the cache, as the change feed sees it. Its calls are safe to repeat.
 type Sink interface {
 	// Clock returns a time that Redis's clock has already reached.
@@ -115,6 +121,9 @@ type Sink interface {
 	// Drop discards the copies of keys whose change is visible to queries, and adds them to the filter.
 	// With own not 0, it spares the copies that the write of that Token installs.
 	Drop(ctx context.Context, shape *Shape, keys []string, own Token) error
+	// Settled reports which writes have settled exactly these keys. Such a write is visible, and has itself
+	// done all that Drop would. Where that cannot be told, it reports false.
+	Settled(ctx context.Context, writes []Write) []bool
 	// Reset starts a new generation, which discards every copy in the keyspace and its filter.
 	Reset(ctx context.Context, shape *Shape) error
 	// Beat vouches that every change committed before at, a result of Clock, was dropped or reset.

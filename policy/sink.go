@@ -25,6 +25,10 @@ func (s sink) Drop(_ context.Context, shape *backend.Shape, keys []string, own b
 	return s.cache.drop(s.cache.ledger(shape), keys, own)
 }
 
+func (s sink) Settled(_ context.Context, writes []backend.Write) []bool {
+	return s.cache.redis.Settled(writes)
+}
+
 // drop announces that rows have changed or appeared.
 func (c *Cache) drop(l *ledger, keys []string, own backend.Token) error {
 	if _, _, err := c.addToFilters(l, keys); err != nil {

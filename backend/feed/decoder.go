@@ -9,56 +9,6 @@ import (
 	"levee/backend"
 )
 
-// maxHeld bounds the bytes of keys held for one transaction, and for one shape.
-// Beyond it the shape is reset, which is then cheaper too.
-const maxHeld = 16 << 20
-
-// heldSize estimates the memory that holding a key takes.
-func heldSize(key string) int { return len(key) + 64 }
-
-// transaction is the effect of one commit on the cache.
-type transaction struct {
-	id       xid
-	position pglogrepl.LSN // of its commit
-	token    backend.Token // 0 unless it is Levee's
-	changes  []change
-	held     int      // by changes
-	resets   []*track // have no further changes added
-}
-
-// change is one event's effect on one key.
-type change struct {
-	track *track
-	key   string
-}
-
-func (t *transaction) reset(track *track) {
-	if !slices.Contains(t.resets, track) {
-		t.resets = append(t.resets, track)
-	}
-}
-
-func (t *transaction) drop(track *track, key string) {
-	t.changes = append(t.changes, change{track, key})
-	if t.held += heldSize(key); t.held > maxHeld {
-		t.spill()
-	}
-}
-
-// spill trades the keys of the shape that has the most for its reset.
-func (t *transaction) spill() {
-	held := map[*track]int{}
-	var largest *track
-	for _, c := range t.changes {
-		if held[c.track] += heldSize(c.key); held[c.track] > held[largest] {
-			largest = c.track
-		}
-	}
-	t.changes = slices.DeleteFunc(t.changes, func(c change) bool { return c.track == largest })
-	t.held -= held[largest]
-	t.reset(largest)
-}
-
 // decoder turns pgoutput's messages into transactions.
 type decoder struct {
 	beatPrefix string // of this session's heartbeats
@@ -95,6 +45,7 @@ func (d *decoder) decode(message []byte) (end pglogrepl.LSN, err error) {
 		c.take(1 + 8) // flags, position
 		end = number[pglogrepl.LSN](c, 8)
 		if len(d.current.changes)+len(d.current.resets) > 0 {
+			d.current.end()
 			d.committed = append(d.committed, d.current)
 		}
 		d.current = transaction{}

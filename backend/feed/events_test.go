@@ -59,6 +59,22 @@ func TestOwnWrites(t *testing.T) {
 	w.expect(shops, own+`UPDATE shops SET name = 'z' WHERE id = 1`, "drop shop:1 18446744073709551615")
 }
 
+func TestOnlyAWriteThatHasSettledAllItsChangesIsSkipped(t *testing.T) {
+	w := newWorld(t, shopsSQL)
+	leader := w.follow(shops)
+	own := fmt.Sprintf(`SELECT pg_logical_emit_message(true, '%s', '%d'); UPDATE shops SET name = 'x';`, backend.TokenPrefix, settledToken)
+	w.expect(shops, own)
+	w.expect(shops, own+`UPDATE shops SET name = 'again' WHERE id = 2`, "drop shop:1 12", "drop shop:2")
+	w.exec(`UPDATE shops SET name = 'direct' WHERE id = 1`)
+	w.expect(shops, own, "drop shop:1")
+
+	names := tableShape("name:{id}", "shops", keys.Int32, "id")
+	leader.Follow([]*backend.Shape{shops, names})
+	w.settle(names, shops)
+	w.exec(own)
+	require.Subset(t, w.settle(names, shops), []string{"drop name:1 12", "drop name:2 12"})
+}
+
 func TestDependencies(t *testing.T) {
 	w := newWorld(t, `CREATE TABLE reviews (id int PRIMARY KEY, shop_id int); ALTER TABLE reviews REPLICA IDENTITY FULL;
 		CREATE TABLE weights (id int PRIMARY KEY);

@@ -95,6 +95,16 @@ func (r *recorder) Drop(_ context.Context, _ *backend.Shape, keys []string, own 
 	return err
 }
 
+// settledToken is that of a write which has settled shop:1 and shop:2.
+const settledToken = 12
+
+func (r *recorder) Settled(_ context.Context, writes []backend.Write) (settled []bool) {
+	for _, w := range writes {
+		settled = append(settled, w.Token == settledToken && slices.Equal(slices.Sorted(slices.Values(w.Keys)), []string{"shop:1", "shop:2"}))
+	}
+	return settled
+}
+
 func (r *recorder) Reset(_ context.Context, shape *backend.Shape) error {
 	return r.record(func() { r.calls = append(r.calls, "reset "+shape.Pattern) })
 }

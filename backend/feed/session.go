@@ -5,24 +5,11 @@ import (
 	"crypto/rand"
 	"errors"
 	"log/slog"
-	"slices"
 	"sync/atomic"
 	"time"
 
 	"levee/backend"
 	"levee/internal/config"
-	"levee/internal/rawio"
-)
-
-const (
-	// batchWindow is the least time between rounds under load. Commits that arrive
-	// within it share one wake-up, one snapshot and one batch of drops.
-	batchWindow = 8 * time.Millisecond
-	// While a transaction is not yet visible, the pause between snapshots doubles within these bounds.
-	shortestPause = time.Millisecond
-	longestPause  = 50 * time.Millisecond
-	// sinkRetry is the pause after a call to the Sink failed.
-	sinkRetry = 200 * time.Millisecond
 )
 
 // session follows one unbroken stream. One goroutine owns all of it but streaming.
@@ -123,99 +110,4 @@ func (s *session) start(ctx context.Context) error {
 	s.log.Info("change feed started", "slot", slot, "durable", s.durable, "resumed", len(inherited) > 0)
 	// The catalog may have changed since it was read. The first tick finds out, ahead of any heartbeat.
 	return s.reconcile(ctx, c, inherited)
-}
-
-// round reads what has arrived and passes on what is visible.
-func (s *session) round(ctx context.Context) error {
-	wait := longestPause
-	if s.waiting() {
-		wait, s.pause = s.pause, min(2*s.pause, longestPause)
-	}
-	before := len(s.decoder.committed)
-	size, err := s.stream.read(&s.decoder, wait)
-	if err != nil {
-		return err
-	}
-	began := time.Now()
-	if len(s.decoder.committed) > before {
-		s.pause = shortestPause
-	}
-	if err := s.admit(ctx); err != nil {
-		return err
-	}
-	s.pay(ctx)
-	if size > 0 && size < readBuffer/4 {
-		rawio.Rest(s.stream.conn.Conn(), batchWindow-time.Since(began))
-	}
-	return nil
-}
-
-// waiting reports whether anything is held up by a transaction that has not been seen to end.
-func (s *session) waiting() bool {
-	for _, t := range s.tracks {
-		if len(t.writers) > 0 {
-			return true
-		}
-	}
-	return len(s.decoder.committed) > 0
-}
-
-// admit turns the transactions that queries can see into debts. The stream runs ahead of queries,
-// and a key dropped too early could be filled again with the old row.
-//
-// A heartbeat need not wait for the others: this snapshot is later than its time, so they were not visible then.
-func (s *session) admit(ctx context.Context) error {
-	if s.waiting() {
-		now, err := s.db.snapshot(ctx)
-		if err != nil {
-			return err
-		}
-		s.decoder.committed = slices.DeleteFunc(s.decoder.committed, func(t transaction) bool {
-			visible := now.ended(t.id)
-			if visible {
-				t.owe()
-			}
-			return visible
-		})
-		for _, t := range s.tracks {
-			t.observe(now)
-		}
-	}
-	if s.decoder.beat != 0 {
-		for _, t := range s.tracks {
-			t.owedBeat = s.decoder.beat
-		}
-		s.decoder.beat = 0
-	}
-	return nil
-}
-
-func (t *transaction) owe() {
-	for _, track := range t.resets {
-		track.oweReset()
-	}
-	for _, c := range t.changes {
-		c.track.oweDrop(c.key, t.token)
-	}
-}
-
-// pay gives the Sink what it is owed. While it fails, debts add up and the stream is still read.
-func (s *session) pay(ctx context.Context) {
-	if time.Since(s.sinkFailed) < sinkRetry {
-		return
-	}
-	ctx, cancel := context.WithTimeout(ctx, sinkBudget)
-	defer cancel()
-	var failed time.Time
-	for _, t := range s.tracks {
-		if err := t.pay(ctx, s.sink); err != nil {
-			if s.sinkFailed.IsZero() && failed.IsZero() {
-				s.log.Warn("change feed cannot update the cache, and will retry", "keyspace", t.shape.Pattern, "error", err)
-			}
-			if failed = time.Now(); ctx.Err() != nil {
-				break
-			}
-		}
-	}
-	s.sinkFailed = failed
 }

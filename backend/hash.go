@@ -114,6 +114,18 @@ func (s *Shape) Merge(base, patch []byte) []byte {
 	return s.object(raws)
 }
 
+// Whole reports whether a value that Merge or Render has made has every column.
+func (s *Shape) Whole(value []byte) bool {
+	if s.Fields == nil {
+		return true
+	}
+	namesAndValues := 0
+	for range items(value) {
+		namesAndValues++
+	}
+	return namesAndValues >= 2*len(s.Fields)
+}
+
 // object joins one raw value per field, leaving out those that are nil.
 func (s *Shape) object(raws [][]byte) []byte {
 	object := []byte{'{'}

@@ -120,8 +120,12 @@ func (b *batch) target(k *Keyspace) *target {
 	if i := slices.IndexFunc(b.targets, func(t *target) bool { return t.space == k }); i >= 0 {
 		return b.targets[i]
 	}
-	b.targets = append(b.targets, &target{space: k, binding: k.binding.Load(), mode: k.cfg.Write})
-	return b.targets[len(b.targets)-1]
+	t := &target{space: k, binding: k.binding.Load(), mode: k.cfg.Write}
+	if k.behind() {
+		t.mode = config.WriteThrough // once its changes go to Postgres
+	}
+	b.targets = append(b.targets, t)
+	return t
 }
 
 // evaluate runs every Txn. One that fails is undone and gets its error; an error is returned

@@ -35,9 +35,11 @@ func (k *Keyspace) startChores(ctx context.Context) {
 	}
 }
 
+func (c *Cache) dutyName(label string) string { return c.redis.Name("duty:" + label) }
+
 // onDuty runs work if no other proxy has the duty. Its context ends if the duty is lost.
 func (c *Cache) onDuty(ctx context.Context, label string, work func(context.Context, entries.Duty)) {
-	duty := entries.Duty{Name: c.redis.Name("duty:" + label), Holder: newToken()}
+	duty := entries.Duty{Name: c.dutyName(label), Holder: newToken()}
 	if !c.redis.Take(duty, dutyLength) {
 		return
 	}

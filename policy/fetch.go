@@ -59,7 +59,9 @@ func (c *Cache) fetch(cells []*Cell) {
 		case f.copy != nil && k.serve(cell, b, v, now, k.metrics.Hits):
 			out.answered = append(out.answered, cell)
 		case cell.patch() != nil && cell.base != nil && cell.base.born == f.copy.born:
-			cell.loaded(overlay(b.shape, cell.base.row, cell.patch()), 0, k.metrics.Bypasses)
+			k.answerPatched(cell, b.shape)
+		case f.copy != nil && f.copy.pending && !f.copy.partial:
+			k.unflushed.add(cell)
 		case v == nil || f.writing || cell.patch() != nil || !c.trusts(b, v, now):
 			out.load(cell, true)
 		case f.lease != nil && f.stamp == b.stamp(v):

@@ -31,6 +31,10 @@ type Keyspace struct {
 	loads   loader
 	writes  batcher[*job] // those that need Postgres
 	notices batcher[*job] // those that need only Redis: write: aside and write: behind
+
+	unflushed batcher[*Cell] // the reads of new rows that are still in the queue
+	detours   batcher[*job]  // the writes that need such a row
+
 	queue   *entries.Queue
 	queued  chan struct{} // wakes this proxy's flusher
 	awaited chan struct{} // cuts its rest short
@@ -71,8 +75,10 @@ func (c *Cache) newKeyspace(cfg *config.Keyspace) (*Keyspace, error) {
 	k.loads.init(k)
 	k.writes = batcher[*job]{cache: c, space: k, tenant: &tenant{}, limit: fixed(maxBatch), run: c.commit}
 	k.notices = batcher[*job]{cache: c, space: k, limit: fixed(maxBatch), run: c.commit}
+	k.unflushed = batcher[*Cell]{cache: c, limit: fixed(maxBatch), run: k.readFlushed}
 	if cfg.Write == config.WriteBehind {
-		k.notices.run = k.enqueue
+		k.notices.run, k.notices.limit = k.enqueue, fixed(min(maxBatch, cfg.MaxBacklog))
+		k.detours = batcher[*job]{cache: c, limit: fixed(maxBatch), run: k.detour}
 	}
 	return k, nil
 }

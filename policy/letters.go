@@ -18,6 +18,19 @@ type DeadLetter struct {
 	At     time.Time
 }
 
+// roomForLetters fails while the dead letters are at their bound. None is ever dropped, so writes must stop.
+func (k *Keyspace) roomForLetters() error {
+	if k.backlog.Load().dead < int64(k.cfg.MaxBacklog) {
+		return nil
+	}
+	dead, _ := k.queue.DeadLen() // they may just have been cleared; if Redis fails, so will the write
+	if dead < int64(k.cfg.MaxBacklog) {
+		return nil
+	}
+	return backend.Errorf(backend.Refused,
+		"%d dead letters of %q have reached max_backlog: clear them with LEVEE DEADLETTERS RETRY or DISCARD", dead, k.cfg.Pattern)
+}
+
 // DeadLetters returns a keyspace's oldest dead letters.
 func (k *Keyspace) DeadLetters(limit int) ([]DeadLetter, error) {
 	found, err := k.queue.DeadLetters("", limit)

@@ -10,6 +10,9 @@ import (
 	"levee/internal/config"
 )
 
+// flushPoll is the least time between two looks at a queue that is awaited.
+const flushPoll = 2 * time.Millisecond
+
 // backlog is the state of a write-behind queue.
 type backlog struct {
 	queued, dead int64
@@ -117,12 +120,17 @@ func (k *Keyspace) sync(ctx context.Context) error {
 	return unchanged(err)
 }
 
+// hurryFlush has this proxy flush at once, unless another has the duty.
+func (k *Keyspace) hurryFlush() {
+	signal(k.queued)
+	signal(k.awaited)
+}
+
 // awaitFlush waits until the changes up to last have left the queue, unless that stands still for stall.
 func (k *Keyspace) awaitFlush(ctx context.Context, last entries.ID, stall time.Duration) error {
 	var at entries.ID
-	for moved := time.Now(); ; {
-		signal(k.queued)
-		signal(k.awaited)
+	for began, moved := time.Now(), time.Now(); ; {
+		k.hurryFlush()
 		head, err := k.queue.Oldest()
 		if head == "" || head.After(last) {
 			return err
@@ -133,8 +141,8 @@ func (k *Keyspace) awaitFlush(ctx context.Context, last entries.ID, stall time.D
 		if err := k.cache.breaker.check(); err != nil {
 			return err
 		}
-		if time.Since(moved) > stall || !sleep(ctx, flushEvery/2) {
-			return backend.Errorf(backend.Busy, "the write-behind queue of %q is not moving", k.cfg.Pattern)
+		if time.Since(moved) > stall || !sleep(ctx, max(flushPoll, time.Since(began)/16)) {
+			return backend.Errorf(backend.Busy, "the write-behind queue of %q is not moving, or too slowly", k.cfg.Pattern)
 		}
 	}
 }

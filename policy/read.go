@@ -6,6 +6,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"levee/backend"
 	"levee/backend/entries"
 	"levee/internal/keys"
 )
@@ -111,7 +112,7 @@ func (k *Keyspace) serve(cell *Cell, b *binding, v *view, now entries.Instant, h
 	from := cell.copy
 	switch {
 	case from.pending:
-		if from.partial {
+		if from.partial || lacksDefaults(b.shape, backend.Row{Exists: from.exists, Value: from.value}) {
 			return false
 		}
 	case v == nil || !cell.desperate && !k.cache.trusts(b, v, now):

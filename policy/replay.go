@@ -27,6 +27,8 @@ type window struct {
 	maxKeys  int
 }
 
+func newWindow() *window { return &window{places: map[string]int{}, lossless: true} }
+
 func (w *window) full() bool {
 	return len(w.changes) >= windowChanges || len(w.combined) >= w.maxKeys || w.bytes >= windowBytes
 }
@@ -41,20 +43,25 @@ func (w *window) through() entries.ID {
 // readWindow reads the queue up to the record through, or as far as one flush should go if that is empty.
 func (f *flusher) readWindow(through entries.ID) (w *window, err error) {
 	k := f.space
-	w = &window{places: map[string]int{}, lossless: true, maxKeys: windowTurns * f.rows}
+	w = newWindow()
+	w.maxKeys = windowTurns * f.rows
 	shape, bounded := k.Shape(), through == ""
 	if bounded {
 		if through, err = k.queue.Newest(); through == "" {
 			return w, err
 		}
 	}
-	// Records differ in size, so each read asks for half as many as there have been.
-	for records := 0; w.through() != through && (!bounded || !w.full()); records += 1 + records/2 {
-		changes, err := k.queue.Read(w.through(), through, 1+records/2)
+	// Records differ in their number of changes, so each read asks for half as many as there have been.
+	for records := 0; w.through() != through && (!bounded || !w.full()); {
+		asked := 1 + min(records/2, max(windowBytes-w.bytes, 0)/entries.SmallRecord)
+		changes, err := k.queue.Read(w.through(), through, asked)
 		if len(changes) == 0 {
 			return w, err
 		}
 		for i := range changes {
+			if changes[i].ID != w.through() {
+				records++
+			}
 			w.add(shape, &changes[i])
 		}
 	}
@@ -63,7 +70,7 @@ func (f *flusher) readWindow(through entries.ID) (w *window, err error) {
 
 // add folds a change into its key's. A Partial one sets columns of the row that is there; any other replaces the row.
 func (w *window) add(shape *backend.Shape, change *entries.Change) {
-	w.changes, w.bytes = append(w.changes, change), w.bytes+len(change.Value.Value)
+	w.changes, w.bytes = append(w.changes, change), w.bytes+len(change.Key)+len(change.Value.Value)
 	place, seen := w.places[change.Key]
 	if !seen {
 		w.places[change.Key], w.combined = len(w.combined), append(w.combined, change)
@@ -77,14 +84,6 @@ func (w *window) add(shape *backend.Shape, change *entries.Change) {
 		change.Row, change.Partial = overlay(shape, earlier.Row, change.Value.Value), earlier.Partial
 	}
 	w.combined[place] = change
-}
-
-func (k *Keyspace) replayAll(changes []*entries.Change) []*Txn {
-	txns := make([]*Txn, len(changes))
-	for i := range changes {
-		txns[i] = k.replay(changes[i])
-	}
-	return txns
 }
 
 // replay returns the Txn that makes a queued change.

@@ -57,7 +57,7 @@ func (c *Cache) Size(ctx context.Context, k *Keyspace) (size int64, err error) {
 func (c *Cache) Flush(ctx context.Context, k *Keyspace) error {
 	deleted := false
 	for after, more := []byte(nil), true; more; more = after != nil {
-		keys, next, err := c.List(ctx, k, after, maxBatch)
+		keys, next, err := c.List(ctx, k, after, k.notices.limit())
 		if err == nil && len(keys) > 0 {
 			err = c.writeOne(k.deletion(keys))
 		}

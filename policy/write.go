@@ -54,7 +54,7 @@ func (c *Cache) nextJob(cl *Client) (*job, *batcher[*job]) {
 	for ; to != nil && n < len(cl.txns); n++ {
 		next, more := cl.txns[n].route()
 		together := next == to || next != nil && next.tenant != nil && to.tenant != nil
-		if !together || keys+more > maxBatch {
+		if !together || keys+more > to.limit() {
 			break
 		}
 		keys += more
@@ -84,6 +84,8 @@ func (t *Txn) route() (to *batcher[*job], keys int) {
 		return nil, 0
 	case behind && mixed:
 		t.Err = errMixedBehind
+	case behind && keys > first.cfg.MaxBacklog:
+		t.Err = backend.Errorf(backend.Refused, "%d keys in one command or transaction exceed max_backlog (%d)", keys, first.cfg.MaxBacklog)
 	case behind && keys > entries.MaxQueueKeys:
 		t.Err = backend.Errorf(backend.Refused, "write: behind takes at most %d keys in one command or transaction", entries.MaxQueueKeys)
 	case behind || !postgres:

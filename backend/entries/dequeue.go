@@ -21,10 +21,23 @@ type Change struct {
 	Reason string // why Postgres refused it
 }
 
+// SmallRecord is the most bytes of names and changes in a record that is not large.
+const SmallRecord = 64 << 10
+
 // Read returns the changes of up to that many records that follow the one with the ID after (from the oldest,
-// if it is empty) and do not follow through (up to the newest, if it is empty).
+// if it is empty) and do not follow through. Only the last of those records may be large.
 func (q *Queue) Read(after, through ID, records int) ([]Change, error) {
-	return q.read(q.name, after, cmp.Or(through, "+"), records)
+	for {
+		large, err := q.edge("XRANGE", q.large, after.following(), string(through))
+		if err != nil {
+			return nil, err
+		}
+		changes, err := q.read(q.name, after, cmp.Or(large, through), records)
+		if len(changes) > 0 || err != nil || large == "" {
+			return changes, err
+		}
+		after = large // that record has left the queue
+	}
 }
 
 // Oldest returns the ID of the queue's first record, which is empty if there is none.
@@ -92,9 +105,9 @@ func (q *Queue) Dequeue(duty Duty, f *Flush) (done bool, err error) {
 	err = q.store.run(&call{
 		prefix: q.store.prefix, keys: f.Keys, group: len(f.Keys),
 		encode: func(buf []byte, p *part) []byte {
-			buf = redcon.AppendBulkString(dequeueScript.begin(buf, p, 9+2*len(f.Keys)+2*len(f.Refused)), duty.Name)
+			buf = redcon.AppendBulkString(dequeueScript.begin(buf, p, 10+2*len(f.Keys)+2*len(f.Refused)), duty.Name)
 			buf = appendWord(appendWord(buf, duty.Holder), f.Token)
-			for _, arg := range []string{q.name, string(f.Through), q.dead, q.standing, q.count, strconv.Itoa(f.Changes)} {
+			for _, arg := range []string{q.name, string(f.Through), q.dead, q.standing, q.count, q.large, strconv.Itoa(f.Changes)} {
 				buf = redcon.AppendBulkString(buf, arg)
 			}
 			for i := range f.Keys {

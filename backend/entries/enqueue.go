@@ -54,7 +54,8 @@ type Writes struct {
 	// Changes is what Postgres gets, in order, or nil if that is the Values.
 	Changes []Addition
 	Target  string // where the keyspace's rows are, as Queues returns it
-	Limit   int    // of the queue's length
+	Limit   int    // of the queue's length; the changes must not exceed it by themselves
+	Hold    string // the name of a Duty during which nothing is queued
 }
 
 // Addition is one change for Postgres.
@@ -70,7 +71,7 @@ type Outcome byte
 const (
 	Queued Outcome = 'q'
 	Full   Outcome = 'f'
-	Raced  Outcome = 'r' // an entry has changed since Peek, or is being written through
+	Raced  Outcome = 'r' // an entry has changed since Peek or is being written through, or the queue is held
 )
 
 // Enqueue adds all the writes to the queue and to their entries, or none.
@@ -78,8 +79,10 @@ func (q *Queue) Enqueue(w *Writes) (outcome Outcome, err error) {
 	err = q.store.run(&call{
 		prefix: q.store.prefix, keys: w.Keys, group: MaxQueueKeys,
 		encode: func(buf []byte, p *part) []byte {
-			buf = enqueueScript.begin(buf, p, 6+len(w.Values)+2*len(w.Changes))
-			for _, arg := range []string{q.store.Name(queuesLabel), q.name, q.count, w.Target, strconv.Itoa(w.Limit)} {
+			buf = enqueueScript.begin(buf, p, 9+len(w.Values)+2*len(w.Changes))
+			for _, arg := range []string{
+				q.store.Name(queuesLabel), q.name, q.count, q.large, w.Hold, w.Target, strconv.Itoa(w.Limit), strconv.Itoa(SmallRecord),
+			} {
 				buf = redcon.AppendBulkString(buf, arg)
 			}
 			buf = openBulk(buf, 8*len(w.Read))

@@ -1,6 +1,10 @@
 package entries
 
-import "github.com/tidwall/redcon"
+import (
+	"github.com/tidwall/redcon"
+
+	"levee/backend/link"
+)
 
 var forgetScript = loadScript("forget", true)
 
@@ -17,17 +21,33 @@ func (q *Queue) DeadLetters(after ID, limit int) ([]Letter, error) {
 	if len(changes) == 0 {
 		return nil, err
 	}
-	args := []string{"HMGET", q.standing}
-	for _, c := range changes {
-		args = append(args, q.store.prefix+c.Key)
+	keys := make([]string, len(changes))
+	for i := range changes {
+		keys[i] = changes[i].Key
 	}
-	reply, err := q.store.command(q.standing, args...)
+	reply, err := q.onStanding("HMGET", keys)
 	firsts := readStrings(&reply)
 	letters := make([]Letter, len(firsts))
 	for i, first := range firsts {
 		letters[i] = Letter{changes[i], first == "" || ID(first).After(changes[i].ID)}
 	}
 	return letters, err
+}
+
+// Overtake notes that Postgres has taken changes of some keys, which did not pass through the queue.
+func (q *Queue) Overtake(keys []string) (err error) {
+	if len(keys) > 0 {
+		_, err = q.onStanding("HDEL", keys)
+	}
+	return err
+}
+
+func (q *Queue) onStanding(command string, keys []string) (link.Reader, error) {
+	args := []string{command, q.standing}
+	for _, key := range keys {
+		args = append(args, q.store.prefix+key)
+	}
+	return q.store.command(q.standing, args...)
 }
 
 // LastLetter returns the ID of the newest dead letter, which is empty if there is none.

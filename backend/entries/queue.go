@@ -22,6 +22,7 @@ type Queue struct {
 	store             *Store
 	name, dead, begun string
 	count             string // of the changes, since a record holds many
+	large             string // a stream of the IDs of the large records, so that a reader need not be surprised by one
 	// standing is a hash of the ID of each key's first dead letter since Postgres last took a change of that key.
 	standing string
 }
@@ -30,20 +31,18 @@ type Queue struct {
 func (s *Store) Queue(pattern string) *Queue {
 	return &Queue{
 		store: s, name: s.Name(queueLabel + pattern), dead: s.Name(deadLabel + pattern),
-		begun: s.Name("begun:" + pattern), count: s.Name("count:" + pattern), standing: s.Name("standing:" + pattern),
+		begun: s.Name("begun:" + pattern), count: s.Name("count:" + pattern), large: s.Name("large:" + pattern),
+		standing: s.Name("standing:" + pattern),
 	}
 }
 
 // Queues returns the patterns that have ever had a queued write, each with the target of its latest.
 func (s *Store) Queues() (map[string]string, error) {
-	reply, err := s.command(s.Name(queuesLabel), "HKEYS", s.Name(queuesLabel))
+	reply, err := s.command(s.Name(queuesLabel), "HGETALL", s.Name(queuesLabel))
 	targets := map[string]string{}
-	for _, name := range readStrings(&reply) {
-		target, err := s.command(s.Name(queuesLabel), "HGET", s.Name(queuesLabel), name)
-		if err != nil {
-			return nil, err
-		}
-		targets[strings.TrimPrefix(name, s.Name(queueLabel))] = string(target.Bytes())
+	for range reply.Len() {
+		pattern := strings.TrimPrefix(string(reply.Bytes()), s.Name(queueLabel))
+		targets[pattern] = string(reply.Bytes())
 	}
 	return targets, err
 }

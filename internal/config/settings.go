@@ -97,7 +97,7 @@ var settings = []setting{
 	{path: "keyspaces.write", oneOf: []string{"off", "through", "behind", "aside"}, kinds: backed, doc: "A write is refused (`off`), committed before the reply (`through`), queued in Redis (`behind`), or only drops the cached copy (`aside`). Defaults to `through` for a store, otherwise `off`."},
 	{path: "keyspaces.delete", kinds: rows, doc: "Lets DEL and its kin remove rows. Defaults to `true` for a store, `false` for a table."},
 	{path: "keyspaces.second_delete", fallback: "0", kinds: []kind{table, query}, doc: "With `write: aside`, repeats each invalidation after this delay. 0 does not."},
-	{path: "keyspaces.max_backlog", fallback: "100000", positive: true, kinds: rows, doc: "With `write: behind`, the writes that may be queued. Further ones get TRYAGAIN."},
+	{path: "keyspaces.max_backlog", fallback: "100000", positive: true, kinds: rows, doc: "With `write: behind`, the writes that may be queued; further ones get TRYAGAIN. As many dead letters stop all writes."},
 	{path: "keyspaces.ttl", fallback: "30m", positive: true, never: true, kinds: backed, doc: "The greatest age of a cached copy, or `never`. It never removes a row."},
 	{path: "keyspaces.negative_ttl", fallback: "10s", positive: true, kinds: backed, doc: "How long \"no such row\" is cached."},
 	{path: "keyspaces.jitter", fallback: "0.2", fraction: true, kinds: backed, doc: "The share of `ttl` by which a copy may expire early, so that copies loaded together do not expire together."},

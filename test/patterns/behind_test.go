@@ -106,7 +106,8 @@ func TestQueuedColumnsAreLaidOverTheRowAndCombined(t *testing.T) {
 	c.Expect("1", "DEL", "shop:2")
 	c.Expect("OK", "SET", "shop:2", `{"name":"again"}`)
 	c.Expect("OK", "SET", "shop:4", ` { "name": "fresh" }`)
-	c.Expect(`[{"id":2,"name":"again"} {"id":4,"name":"fresh"}]`, "MGET", "shop:2", "shop:4")
+	c.Expect("OK", "SET", "shop:5", `{"visits":5,"name":"whole"}`)
+	c.Expect(`{"id":5,"name":"whole","visits":5}`, "GET", "shop:5")
 	c.Expect("1", "DEL", "shop:3")
 	c.Expect(harness.Nil, "GET", "shop:3")
 
@@ -118,7 +119,7 @@ func TestQueuedColumnsAreLaidOverTheRowAndCombined(t *testing.T) {
 
 	resume()
 	c.Expect("OK", "LEVEE", "SYNC")
-	require.Equal(t, "(1,new,9) (2,again,0) (4,fresh,0)", env.Value(`SELECT string_agg(shops::text, ' ' ORDER BY id) FROM shops`))
+	require.Equal(t, "(1,new,9) (2,again,0) (4,fresh,0) (5,whole,5)", env.Value(`SELECT string_agg(shops::text, ' ' ORDER BY id) FROM shops`))
 	require.Equal(t, "1", env.Value(`SELECT count(*) FROM updates`), "three writes to one row are one UPDATE")
 	c.Expect(`{"id":2,"name":"again","visits":0}`, "GET", "shop:2")
 }

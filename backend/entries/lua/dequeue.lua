@@ -1,15 +1,15 @@
 -- ARGV: the duty, its holder, the flush's token, the queue, the id of the last flushed record, the dead letters,
--- their standing, the queue's count, the number of flushed changes; per key the token of its last flushed
--- change, and the row as Postgres stored it or ''; then per refused change its place in the queue and the
--- reason. Returns 0 if the caller has lost the duty.
-local flush, queue, last, dead, standing, count = ARGV[3], ARGV[4], ARGV[5], ARGV[6], ARGV[7], ARGV[8]
-if call('GET', ARGV[1]) ~= ARGV[2] then return 0 end
+-- their standing, the queue's count, its index of large records, the number of flushed changes; per key the token
+-- of its last flushed change, and the row as Postgres stored it or ''; then per refused change its place in the
+-- queue and the reason. Returns 0 if the caller has lost the duty.
+local duty, holder, flush, queue, last, dead, standing, count, large, flushed = unpack(ARGV, 1, 10)
+if call('GET', duty) ~= holder then return 0 end
 
 for from = 1, #KEYS, 1024 do
   for n, entry in ipairs(call('MGET', unpack(KEYS, from, math.min(from + 1023, #KEYS)))) do
     local i = from + n - 1
-    if entry and byte(entry, 9) == PENDING and sub(entry, 10, 17) == ARGV[2 * i + 8] then
-      local seen, value = sub(entry, 1, 8), ARGV[2 * i + 9]
+    if entry and byte(entry, 9) == PENDING and sub(entry, 10, 17) == ARGV[2 * i + 9] then
+      local seen, value = sub(entry, 1, 8), ARGV[2 * i + 10]
       if value ~= '' and (seen == NOBODY or seen == flush) then
         putValue(KEYS[i], value)
       else
@@ -20,7 +20,7 @@ for from = 1, #KEYS, 1024 do
 end
 
 local reasons, place = {}, 0
-for at = 2 * #KEYS + 10, #ARGV, 2 do reasons[tonumber(ARGV[at])] = ARGV[at + 1] end
+for at = 2 * #KEYS + 11, #ARGV, 2 do reasons[tonumber(ARGV[at])] = ARGV[at + 1] end
 if next(reasons) then
   for _, record in ipairs(call('XRANGE', queue, '-', last)) do
     for at = 1, #record[2], 2 do
@@ -36,7 +36,9 @@ if next(reasons) then
 elseif call('EXISTS', standing) == 1 then
   for _, key in ipairs(KEYS) do call('HDEL', standing, key) end
 end
-call('XTRIM', queue, 'MINID', last)
-call('XDEL', queue, last)
-if call('DECRBY', count, ARGV[9]) <= 0 then call('DEL', count) end
+for _, stream in ipairs({queue, large}) do
+  call('XTRIM', stream, 'MINID', last)
+  call('XDEL', stream, last)
+end
+if call('DECRBY', count, flushed) <= 0 then call('DEL', count) end
 return 1

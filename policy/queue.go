@@ -54,11 +54,11 @@ func (k *Keyspace) readBacklog() (now *backlog, err error) {
 		}
 	}
 	if k.behind() {
-		why, fix, err := k.cache.redis.Unfit()
+		settings, err := k.cache.redis.Settings()
 		if err != nil {
 			return nil, err
 		}
-		if why != "" {
+		if why, fix := entries.Unfit(settings); why != "" {
 			now.unfit = backend.Errorf(backend.Refused, "write: behind is suspended, since %s: %s", why, fix)
 		}
 	}

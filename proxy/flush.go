@@ -2,9 +2,9 @@ package proxy
 
 import (
 	"bytes"
-	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 
 	"levee/backend"
 	"levee/backend/upstream"
@@ -38,8 +38,6 @@ func (s *session) flushKeys(args [][]byte) {
 	s.out.OK()
 }
 
-var databaseLine = regexp.MustCompile(`(?m)^db(\d+):`)
-
 // usedDatabases returns the databases that may hold keys, as clients number them.
 func (s *Server) usedDatabases() ([]int, error) {
 	reply, err := s.upstream.AskAny(upstream.Route{Protocol: 2}, "INFO", "keyspace")
@@ -47,9 +45,10 @@ func (s *Server) usedDatabases() ([]int, error) {
 		return nil, err
 	}
 	databases := []int{0}
-	for _, match := range databaseLine.FindAllSubmatch(reply.Bytes(), -1) {
-		db, _ := strconv.Atoi(string(match[1]))
-		databases = append(databases, s.upstream.Database(db))
+	for name := range reply.Info() {
+		if db, err := strconv.Atoi(strings.TrimPrefix(name, "db")); err == nil {
+			databases = append(databases, s.upstream.Database(db))
+		}
 	}
 	for _, k := range s.cache.Keyspaces() {
 		databases = append(databases, k.Config().DB)

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"strings"
+	"maps"
 
 	"github.com/cespare/xxhash/v2"
 
@@ -21,7 +21,7 @@ type probe struct {
 
 	left  int
 	clock int64
-	facts Info
+	facts link.Info
 	err   error
 	done  chan error
 }
@@ -29,7 +29,7 @@ type probe struct {
 func (n *node) probe(tracked, plain *link.Conn) error {
 	p := &probe{
 		node: n, tracked: tracked, plain: plain, layout: n.store.redis.Version(), sent: Now(),
-		left: 3, facts: Info{}, done: make(chan error, 1),
+		left: 3, facts: link.Info{}, done: make(chan error, 1),
 	}
 	commands := link.AppendCommand(link.AppendCommand(nil, "TIME"), "ROLE")
 	commands = link.AppendCommand(commands, "INFO", "server", "replication", "cluster")
@@ -51,7 +51,7 @@ func (p *probe) Reply(raw []byte) {
 		r.Len()
 		p.clock = r.Int()*1000 + r.Int()/1000
 	case raw[0] != '*': // ROLE is sent only to learn now whether barriers are allowed
-		p.facts.read(r)
+		maps.Copy(p.facts, r.Info())
 	}
 	if p.left--; p.left == 0 {
 		p.done <- p.conclude()
@@ -96,31 +96,19 @@ func (p *probe) conclude() error {
 	return nil
 }
 
-// Info is the fields of an INFO reply.
-type Info map[string]string
-
-func (i Info) read(reply link.Reader) {
-	for line := range strings.Lines(string(reply.Bytes())) {
-		if name, value, ok := strings.Cut(strings.TrimSpace(line), ":"); ok {
-			i[name] = value
-		}
-	}
-}
-
 // Settings returns each primary's memory and persistence settings.
-func (s *Store) Settings() ([]Info, error) {
+func (s *Store) Settings() ([]link.Info, error) {
 	tenures, err := s.tenures()
 	if err != nil {
 		return nil, err
 	}
-	all := make([]Info, len(tenures))
+	all := make([]link.Info, len(tenures))
 	for i, t := range tenures {
 		raw, err := t.plain.Do(s.ctx, "INFO", "memory", "persistence")
 		if err != nil {
 			return nil, err
 		}
-		all[i] = Info{}
-		all[i].read(raw)
+		all[i] = link.Reader(raw).Info()
 	}
 	return all, nil
 }

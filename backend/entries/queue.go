@@ -76,18 +76,17 @@ func (q *Queue) Clock() (int64, error) {
 	return t.Clock(), nil
 }
 
-// Unfit returns why this Redis could lose queued writes, and how to mend that; or two empty strings.
-func (s *Store) Unfit() (why, fix string, err error) {
-	settings, err := s.Settings()
+// Unfit returns why a Redis with these Settings could lose queued writes, and how to mend that; or two empty strings.
+func Unfit(settings []link.Info) (why, fix string) {
 	for _, info := range settings {
 		if policy := info["maxmemory_policy"]; info["maxmemory"] != "0" && strings.HasPrefix(policy, "allkeys") {
-			return "Redis may evict the queue (maxmemory-policy " + policy + ")", "set maxmemory-policy to noeviction or volatile-lru", nil
+			return "Redis may evict the queue (maxmemory-policy " + policy + ")", "set maxmemory-policy to noeviction or volatile-lru"
 		}
 		if info["aof_enabled"] != "1" {
-			return "Redis does not persist the queue", "set appendonly yes", nil
+			return "Redis does not persist the queue", "set appendonly yes"
 		}
 	}
-	return "", "", err
+	return "", ""
 }
 
 // Len counts the queued changes.

@@ -94,6 +94,20 @@ func (r *Reader) Raw() []byte {
 	return raw
 }
 
+// Info is the fields of an INFO reply.
+type Info map[string]string
+
+// Info reads a whole reply to INFO.
+func (r Reader) Info() Info {
+	fields := Info{}
+	for line := range strings.Lines(string(r.Bytes())) {
+		if name, value, ok := strings.Cut(strings.TrimSpace(line), ":"); ok {
+			fields[name] = value
+		}
+	}
+	return fields
+}
+
 // length reads the number in a header line, in which the only negative is -1.
 func length(line []byte) (n int64, ok bool) {
 	const maxDigits = 12 // far above any real reply, and far below an overflow

@@ -11,6 +11,7 @@ import (
 	"levee/backend"
 	"levee/backend/entries"
 	"levee/backend/feed"
+	"levee/backend/link"
 	"levee/internal/config"
 	"levee/policy"
 )
@@ -78,13 +79,13 @@ func checkRedis(cfg *config.Config, redis *entries.Store) (problems config.Probl
 	if err != nil {
 		return config.Problems{unchecked("redis", err)}
 	}
-	if slices.ContainsFunc(settings, func(i entries.Info) bool { return i["maxmemory"] != "0" && i["maxmemory_policy"] == "noeviction" }) {
+	if slices.ContainsFunc(settings, func(i link.Info) bool { return i["maxmemory"] != "0" && i["maxmemory_policy"] == "noeviction" }) {
 		problems = append(problems, config.Problem{
 			Path: "redis", Warning: true, Fix: "set maxmemory-policy volatile-lru",
 			Message: "Redis evicts nothing at maxmemory, so once it is full, what is not cached yet is read from Postgres every time",
 		})
 	}
-	why, fix, _ := redis.Unfit()
+	why, fix := entries.Unfit(settings)
 	for i := range cfg.Keyspaces {
 		if why != "" && cfg.Keyspaces[i].Write == config.WriteBehind {
 			problems = append(problems, config.Problem{

@@ -31,14 +31,9 @@ func (t *Topology) Slot(key []byte) int {
 }
 
 func (t *Topology) useCluster(seeds []string) {
-	o := &t.options
-	t.clustered = true
-	t.client = redis.NewClusterClient(&redis.ClusterOptions{
-		Addrs: slices.Clone(seeds), Username: o.Username, Password: o.Password, TLSConfig: o.TLSConfig,
-		DialTimeout: o.DialTimeout, ReadTimeout: o.ReadTimeout, WriteTimeout: o.WriteTimeout,
-		MaxRetries: o.MaxRetries, DialerRetries: o.DialerRetries, ContextTimeoutEnabled: true, DisableIdentity: true,
-		MaintNotificationsConfig: o.MaintNotificationsConfig, ClusterStateReloadInterval: 2 * pollEvery,
-	})
+	o := t.universal(seeds).Cluster()
+	o.ClusterStateReloadInterval = 2 * pollEvery
+	t.client, t.clustered = redis.NewClusterClient(o), true
 	t.discover = func(ctx context.Context) (*layout, error) { return t.askNodes(ctx, seeds) }
 }
 
@@ -48,6 +43,12 @@ func (t *Topology) askNodes(ctx context.Context, seeds []string) (*layout, error
 	var doubtful *layout
 	var errs []error
 	addrs := slices.Concat(t.trusted, t.Primaries(), seeds)
+	for addr, informant := range t.informants {
+		if !slices.Contains(addrs, addr) {
+			_ = informant.Close()
+			delete(t.informants, addr)
+		}
+	}
 	for i, addr := range addrs {
 		if slices.Contains(addrs[:i], addr) {
 			continue
@@ -95,7 +96,7 @@ func askNode(ctx context.Context, node *redis.Client) (*layout, error) {
 // Resolve completes an address that the node at from has named. Redis leaves out the host where it means
 // the one that was asked, and the brackets around an IPv6 address.
 func Resolve(addr, from string) string {
-	colon := bytes.LastIndexByte([]byte(addr), ':')
+	colon := strings.LastIndexByte(addr, ':')
 	if colon < 0 || addr[0] == '[' {
 		return addr
 	}

@@ -15,14 +15,9 @@ import (
 )
 
 func (t *Topology) useSentinel(cfg *config.Sentinel) {
-	o := &t.options
-	t.client = redis.NewFailoverClient(&redis.FailoverOptions{
-		MasterName: cfg.Master, SentinelAddrs: append([]string(nil), cfg.Addrs...),
-		SentinelUsername: cfg.Username, SentinelPassword: string(cfg.Password),
-		Username: o.Username, Password: o.Password, TLSConfig: o.TLSConfig,
-		DialTimeout: o.DialTimeout, ReadTimeout: o.ReadTimeout, WriteTimeout: o.WriteTimeout,
-		MaxRetries: o.MaxRetries, DialerRetries: o.DialerRetries, ContextTimeoutEnabled: true, DisableIdentity: true,
-	})
+	o := t.universal(cfg.Addrs).Failover()
+	o.MasterName, o.SentinelUsername, o.SentinelPassword, o.SentinelAuthEmptyPassword = cfg.Master, cfg.Username, string(cfg.Password), true
+	t.client = redis.NewFailoverClient(o)
 	t.discover = func(ctx context.Context) (*layout, error) { return t.askSentinels(ctx, cfg) }
 }
 

@@ -5,7 +5,6 @@ package topology
 import (
 	"cmp"
 	"context"
-	"errors"
 	"log/slog"
 	"slices"
 	"sync"
@@ -77,26 +76,36 @@ func Open(cfg config.Redis, log *slog.Logger) (*Topology, error) {
 }
 
 func baseOptions(cfg config.Redis) (*redis.Options, error) {
-	options := &redis.Options{Network: "tcp"}
-	var err error
-	if cfg.URL != "" {
-		if options, err = redis.ParseURL(string(cfg.URL)); err != nil {
-			// The parser's message may quote the password.
-			return nil, errors.New("redis.url is not a Redis URL, such as redis://user:password@host:6379/0")
-		}
+	// Of a URL, only the way in counts. Its other options are meant for the application's own client.
+	url, err := cfg.ParseURL()
+	if err != nil {
+		return nil, err
+	}
+	options := &redis.Options{
+		Network: url.Network, Addr: url.Addr, DB: url.DB, TLSConfig: url.TLSConfig,
+		Username: cmp.Or(cfg.Username, url.Username), Password: cmp.Or(string(cfg.Password), url.Password),
+		AuthEmptyPassword: true, // or a user with nopass would be the default user
+		DialTimeout:       cfg.Timeout, ReadTimeout: cfg.Timeout, WriteTimeout: cfg.Timeout, ContextTimeoutEnabled: true,
+		MaxRetries: -1, DialerRetries: 1, DisableIdentity: true,
+		MaintNotificationsConfig: &maintnotifications.Config{Mode: maintnotifications.ModeDisabled},
 	}
 	if cfg.TLS != nil {
 		if options.TLSConfig, err = cfg.TLS.Load(); err != nil {
 			return nil, err
 		}
 	}
-	options.Username = cmp.Or(cfg.Username, options.Username)
-	options.Password = cmp.Or(string(cfg.Password), options.Password)
-	options.DialTimeout, options.ReadTimeout, options.WriteTimeout = cfg.Timeout, cfg.Timeout, cfg.Timeout
-	options.MaxRetries, options.DialerRetries = -1, 1
-	options.ContextTimeoutEnabled, options.DisableIdentity = true, true
-	options.MaintNotificationsConfig = &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}
 	return options, nil
+}
+
+// universal gives the options of a client that finds the primaries through addrs.
+func (t *Topology) universal(addrs []string) *redis.UniversalOptions {
+	o := &t.options
+	return &redis.UniversalOptions{
+		Addrs: slices.Clone(addrs), Username: o.Username, Password: o.Password, AuthEmptyPassword: o.AuthEmptyPassword, TLSConfig: o.TLSConfig,
+		DialTimeout: o.DialTimeout, ReadTimeout: o.ReadTimeout, WriteTimeout: o.WriteTimeout, ContextTimeoutEnabled: o.ContextTimeoutEnabled,
+		MaxRetries: o.MaxRetries, DialerRetries: o.DialerRetries, DisableIdentity: o.DisableIdentity,
+		MaintNotificationsConfig: o.MaintNotificationsConfig,
+	}
 }
 
 func (t *Topology) poll(ctx context.Context, log *slog.Logger, err error) {

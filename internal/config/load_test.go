@@ -65,6 +65,8 @@ func TestMinimalTakesURLsLiterally(t *testing.T) {
 	_, err = Minimal("", "h:1")
 	assert.ErrorContains(t, err, "postgres.url is missing")
 	assert.ErrorContains(t, err, "redis.url is not a Redis URL")
+	_, err = Minimal("postgres://localhost/app", "redis://localhost?ssl_cert_reqs=none")
+	assert.ErrorContains(t, err, "redis.url has an unknown or malformed option")
 }
 
 func TestLoadsTheSameHoweverItWasSaved(t *testing.T) {

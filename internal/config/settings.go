@@ -52,7 +52,7 @@ var settings = []setting{
 	{path: "profiling", fallback: "false", doc: "Serves Go's profiles under `/debug/pprof/` on the admin port."},
 
 	{path: "redis", required: true, doc: "How to reach Redis: exactly one of `url`, `sentinel` and `cluster`."},
-	{path: "redis.url", doc: "One server: `redis://[user:password@]host:port[/db]`, `rediss://` for TLS, or `unix:///path`."},
+	{path: "redis.url", doc: "One server: `redis://[user:password@]host:port[/db]`, `rediss://` for TLS, or `unix:///path`. Of go-redis's options after a `?`, only `db` and `skip_verify` have an effect."},
 	{path: "redis.sentinel", doc: "A primary that Redis Sentinel watches."},
 	{path: "redis.sentinel.master", required: true, doc: "The primary's name in Sentinel."},
 	{path: "redis.sentinel.addrs", required: true, doc: "The `host:port` of each Sentinel."},

@@ -8,8 +8,6 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
-
-	goredis "github.com/redis/go-redis/v9"
 )
 
 // namespaceForm is what Postgres allows in a slot's name, with room left for a suffix.
@@ -92,10 +90,8 @@ func (p *Problems) checkRedis(r *Redis) {
 	ways := 0
 	if r.URL != "" {
 		ways++
-		// The library's error can quote the password.
-		if _, err := goredis.ParseURL(string(r.URL)); err != nil {
-			p.add("redis.url", "redis.url is not a Redis URL",
-				"write it as redis://[user:password@]host:port[/db], with symbols in the password percent-encoded")
+		if _, err := r.ParseURL(); err != nil {
+			p.add("redis.url", err.Error(), "write it as redis://[user:password@]host:port[/db], with symbols in the password percent-encoded")
 		}
 	}
 	if r.Sentinel != nil {

@@ -117,7 +117,7 @@ func (s *session) mayRun(c *upstream.Command) bool {
 func unsafeToShare(c *upstream.Command) (refusal string) {
 	family, _, _ := strings.Cut(c.Name, "|")
 	switch family {
-	case "cluster", "asking", "readonly", "readwrite":
+	case "cluster", "clusterscan", "trimslots", "asking", "readonly", "readwrite":
 		return "ERR This instance has cluster support disabled"
 	case "acl", "client", "swapdb", "migrate", "restore-asking", "waitaof", "sflush":
 	default:

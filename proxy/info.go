@@ -115,7 +115,7 @@ func (s *Server) redisLines(name string) []string {
 }
 
 func (s *Server) leveeLines() []string {
-	status := s.cache.Status()
+	status := s.status()
 	return []string{
 		"levee_version:" + s.version,
 		"levee_redis_up:" + flag(status.RedisUp),

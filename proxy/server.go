@@ -17,6 +17,7 @@ import (
 	"levee/backend/topology"
 	"levee/backend/upstream"
 	"levee/internal/config"
+	"levee/internal/metrics"
 	"levee/internal/rawio"
 	"levee/policy"
 	"levee/proxy/access"
@@ -45,6 +46,7 @@ type Server struct {
 	upstream *upstream.Pool
 	builtins map[string]*builtin
 	cursors  *cursors
+	status   func() metrics.Status
 	version  string
 	log      *slog.Logger
 	started  time.Time
@@ -65,24 +67,34 @@ type Server struct {
 	draining bool
 }
 
+// Options is what a Server is made of.
+type Options struct {
+	Config  *config.Config
+	Cache   *policy.Cache
+	Redis   *topology.Topology
+	Status  func() metrics.Status // of the whole proxy
+	Version string
+	Log     *slog.Logger
+}
+
 // New listens on the configured address. Redis and Postgres may be down. Call Shutdown to release the Server.
-func New(cfg *config.Config, cache *policy.Cache, redis *topology.Topology, version string, log *slog.Logger) (*Server, error) {
+func New(o Options) (*Server, error) {
 	s := &Server{
-		cache: cache, topology: redis, builtins: builtins(), version: version, log: log, started: time.Now(),
+		cache: o.Cache, topology: o.Redis, builtins: builtins(), status: o.Status, version: o.Version, log: o.Log, started: time.Now(),
 		stopped: make(chan struct{}), sessions: map[int64]*session{},
 	}
-	err := s.Reload(cfg)
+	err := s.Reload(o.Config)
 	if err != nil {
 		return nil, err
 	}
-	if s.listener, err = listen(cfg.Listen); err != nil {
+	if s.listener, err = listen(o.Config.Listen); err != nil {
 		return nil, err
 	}
 	if s.loop, err = newEventLoop(); err != nil {
 		return nil, errors.Join(err, s.listener.Close())
 	}
-	s.upstream = upstream.NewPool(redis)
-	s.cursors = newCursors(s.upstream, redis, cfg.Namespace)
+	s.upstream = upstream.NewPool(o.Redis)
+	s.cursors = newCursors(s.upstream, o.Redis, o.Config.Namespace)
 	s.tasks.Go(s.sweep)
 	return s, nil
 }

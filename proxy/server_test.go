@@ -31,7 +31,7 @@ func newBareServer(t *testing.T, extra map[string]*builtin) *Server {
 	nodes, err := topology.Open(cfg.Redis, log)
 	require.NoError(t, err)
 	t.Cleanup(nodes.Close)
-	server, err := New(cfg, nil, nodes, "test", log)
+	server, err := New(Options{Config: cfg, Redis: nodes, Log: log})
 	require.NoError(t, err)
 	maps.Copy(server.builtins, extra)
 	served := make(chan error)

@@ -2,6 +2,7 @@ package upstream
 
 import (
 	"bytes"
+	"cmp"
 	"strconv"
 	"strings"
 	"sync"
@@ -63,7 +64,7 @@ func (p *Pool) LoadCatalog() (*Catalog, error) {
 }
 
 func (p *Pool) readCatalog() (*Catalog, error) {
-	hello, err := p.AskAny(plain, "HELLO")
+	server, err := p.AskAny(plain, "INFO", "server")
 	if err != nil {
 		return nil, err
 	}
@@ -71,12 +72,11 @@ func (p *Pool) readCatalog() (*Catalog, error) {
 	if err != nil {
 		return nil, err
 	}
-	catalog := &Catalog{Version: field(hello, "version").text(), Databases: DefaultDatabases, commands: readCommands(value(table))}
+	// Valkey gives its own version to HELLO, and here that of the Redis whose commands it has.
+	catalog := &Catalog{Version: server.Info()["redis_version"], Databases: DefaultDatabases, commands: readCommands(value(table))}
 	// Hosted servers often withhold CONFIG.
 	if setting, err := p.AskAny(plain, "CONFIG", "GET", "databases"); err == nil && !p.topology.Clustered() {
-		if n := field(setting, "databases").number(); n > 0 {
-			catalog.Databases = n
-		}
+		catalog.Databases = cmp.Or(field(setting, "databases").number(), DefaultDatabases)
 	}
 	return catalog, nil
 }

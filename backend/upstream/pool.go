@@ -14,8 +14,8 @@ import (
 	"levee/backend/topology"
 )
 
-// missedPings is how many pings in a row a node may miss before its private connections are closed.
-const missedPings = 2
+// maxMissed is how many questions in a row a node may miss before its private connections are closed.
+const maxMissed = 2
 
 // Route is the connection state that a command depends on.
 type Route struct {
@@ -176,7 +176,8 @@ func (p *Pool) dial(to origin, route Route, options link.Options) (*link.Conn, e
 }
 
 // watch looks after what no client's command would notice. Silence is normal on a connection that is
-// blocked or subscribed, so its node is pinged on a shared one.
+// blocked or subscribed, and a demoted primary keeps its connections, though its address may by now lead
+// to its successor. So each node is asked for its role, on a shared connection.
 func (p *Pool) watch() {
 	ticker := time.NewTicker(p.topology.Endpoint("").Timeout)
 	defer ticker.Stop()
@@ -192,15 +193,28 @@ func (p *Pool) watch() {
 		}
 		stillMissed := map[string]int{}
 		for addr := range p.patrol(missed) {
-			if _, err := p.Ask(addr, plain, "PING"); err != nil && link.Code(err) == "" {
+			role, err := p.Ask(addr, plain, "ROLE")
+			if err != nil && link.Code(err) == "" {
 				stillMissed[addr] = missed[addr] + 1
+			} else if err == nil && role.Len() > 0 && string(role.Bytes()) != "master" && !p.topology.Clustered() {
+				p.closeAll(addr)
 			}
 		}
 		missed = stillMissed
 	}
 }
 
-// patrol closes the connections to dead and demoted nodes, and returns the nodes that have private ones.
+func (p *Pool) closeAll(addr string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for conn, to := range p.open {
+		if to.addr == addr {
+			conn.Close()
+		}
+	}
+}
+
+// patrol closes the connections to dead and demoted nodes, and returns the nodes to ask.
 func (p *Pool) patrol(missed map[string]int) map[string]bool {
 	primaries := p.topology.Primaries()
 	nodes := map[string]bool{}
@@ -213,9 +227,9 @@ func (p *Pool) patrol(missed map[string]int) map[string]bool {
 		switch {
 		case conn.Err() != nil:
 			delete(p.open, conn)
-		case demoted, to.private && missed[to.addr] >= missedPings:
+		case demoted, to.private && missed[to.addr] >= maxMissed:
 			conn.Close()
-		case to.private:
+		case to.private, !p.topology.Clustered(): // A Cluster's former primary redirects.
 			nodes[to.addr] = true
 		}
 	}

@@ -69,7 +69,8 @@ func (s *Service) Run(ctx context.Context) (err error) {
 		return fmt.Errorf("cannot open the admin port (admin): %w", err)
 	}
 	defer adminPort.Close()
-	if s.proxy, err = proxy.New(s.Config, s.cache, s.servers.redis, s.Version, s.Log); err != nil {
+	s.proxy, err = proxy.New(proxy.Options{Config: s.Config, Cache: s.cache, Redis: s.servers.redis, Status: s.status, Version: s.Version, Log: s.Log})
+	if err != nil {
 		return err
 	}
 	m.Observe(s.status)

@@ -2,11 +2,13 @@
 package app
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
 	"log/slog"
-	"sync/atomic"
+	"sync"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -62,26 +64,39 @@ func (s *Servers) OpenCache(ctx context.Context, m *metrics.Metrics) (*policy.Ca
 // storesWithoutFeed runs stores as changes: none where the server or the role cannot replicate.
 type storesWithoutFeed struct {
 	*postgres.DB
-	cfg       *config.Config
-	available atomic.Pointer[bool] // asked once
+	cfg *config.Config
+
+	mu        sync.Mutex
+	available bool
+	// What stands in the way may pass, so Postgres is asked again, less and less often.
+	firstAsked, askAgain time.Time
 }
 
 func (db *storesWithoutFeed) Bind(ctx context.Context, keyspace *config.Keyspace) (backend.Source, error) {
 	if keyspace.Store == "" || keyspace.Changes == config.ChangesNone {
 		return db.DB.Bind(ctx, keyspace)
 	}
-	if db.available.Load() == nil {
-		available, err := feed.Available(ctx, db.cfg)
-		if err != nil {
-			return nil, backend.Errorf(backend.Busy, "cannot tell whether Postgres can replicate: %w", err)
-		}
-		db.available.Store(&available)
+	available, err := db.hasFeed(ctx)
+	if err != nil {
+		return nil, backend.Errorf(backend.Busy, "cannot tell whether Postgres can replicate: %w", err)
 	}
 	settings := *keyspace
-	if !*db.available.Load() {
+	if !available {
 		settings.Changes = config.ChangesNone
 	}
 	return db.DB.Bind(ctx, &settings)
+}
+
+func (db *storesWithoutFeed) hasFeed(ctx context.Context) (available bool, err error) {
+	db.mu.Lock()
+	defer db.mu.Unlock()
+	if now := time.Now(); !db.available && now.After(db.askAgain) {
+		if db.available, err = feed.Available(ctx, db.cfg); err == nil {
+			db.firstAsked = cmp.Or(db.firstAsked, now)
+			db.askAgain = now.Add(min(now.Sub(db.firstAsked), 10*time.Minute))
+		}
+	}
+	return db.available, err
 }
 
 // NewLogger returns the log that the settings ask for.

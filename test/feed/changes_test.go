@@ -152,3 +152,16 @@ func TestStoreRunsUnderARoleThatCannotReplicate(t *testing.T) {
 	cached(t, []*harness.Proxy{proxy}, "a", "b")
 	require.Zero(t, proxy.Metric("levee_feed_lag_seconds"))
 }
+
+func TestStoreGainsItsFeedOnceASlotIsFree(t *testing.T) {
+	env := newEnv(t, ownPostgres(map[string]string{"max_replication_slots": "1"}), `SELECT pg_create_physical_replication_slot('backup')`)
+	proxies := env.StartN(1, `keyspaces: [{pattern: "{key}", store: kv, ttl: 1h}]`)
+	client := proxies[0].Dial()
+	client.Expect("OK", "SET", "a", "old")
+	env.Exec(`SELECT pg_drop_replication_slot('backup')`)
+	harness.Await(t, "the feed", func() bool {
+		client.Do("LEVEE", "INVALIDATE", "KEYSPACE", "{key}") // has the catalog read again at once
+		return proxies[0].Metric("levee_feed_leader") == 1
+	})
+	apply(t, env, proxies, []change{{"a", "old", `UPDATE kv SET value = 'new'`, "new"}})
+}

@@ -89,7 +89,7 @@ func (c *catalog) coverage(shape *backend.Shape) string {
 
 // fingerprint changes whenever the shape's values may have changed with no event in the stream.
 func (c *catalog) fingerprint(shape *backend.Shape) string {
-	parts := []string{c.coverage(shape)}
+	parts := []string{c.coverage(shape), c.server.TimeZone}
 	for _, watch := range shape.Watches {
 		for _, t := range c.tree(watch) {
 			parts = append(parts, t.Stamp)

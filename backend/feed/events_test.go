@@ -2,6 +2,7 @@ package feed
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"testing"
 	"time"
@@ -168,6 +169,14 @@ func TestChangesWithoutEvents(t *testing.T) {
 		require.Contains(t, w.settle(shops), "reset shop:{id}", sql)
 	}
 	w.expect(shops, `INSERT INTO shops VALUES (5, 'e')`, "drop shop:5")
+}
+
+func TestChangeOfTimeZone(t *testing.T) {
+	w := privateWorld(t, nil, shopsSQL)
+	w.follow(shops)
+	w.exec(`ALTER SYSTEM SET TimeZone = 'Asia/Kathmandu'`)
+	w.exec(`SELECT pg_reload_conf()`)
+	w.await("a reset", func() bool { return slices.Contains(w.settle(shops), "reset shop:{id}") })
 }
 
 func TestLargeTransactions(t *testing.T) {

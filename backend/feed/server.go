@@ -14,7 +14,7 @@ const oldestVersion = 14_0000
 // runSQL names one database of one running server.
 const runSQL = `extract(epoch FROM pg_postmaster_start_time()) || ' ' || current_database()`
 
-const serverSQL = `SELECT ` + runSQL + `, current_setting('server_version_num')::int,
+const serverSQL = `SELECT ` + runSQL + `, current_setting('server_version_num')::int, current_setting('TimeZone'),
 	d.oid, quote_ident(d.datname), quote_ident(current_user), has_database_privilege(d.oid, 'CREATE'),
 	(SELECT has_function_privilege(oid, 'EXECUTE') FROM pg_proc
 		WHERE proname = 'pg_logical_emit_message' AND proargtypes[2] = 'text'::regtype AND oid < 16384),
@@ -29,6 +29,7 @@ FROM pg_database d WHERE d.datname = current_database()`
 type server struct {
 	Run            string
 	Version        int
+	TimeZone       string
 	DatabaseID     uint32
 	Database, Role string // quoted for SQL
 	MayCreate      bool   // a publication

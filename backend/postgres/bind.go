@@ -14,10 +14,15 @@ import (
 // Bind reads the catalog for one keyspace, creating a store's table if need be.
 // A mapping that cannot work gives config.Problems.
 func (db *DB) Bind(ctx context.Context, keyspace *config.Keyspace) (backend.Source, error) {
-	if (keyspace.Changes != config.ChangesNone || keyspace.Write != config.WriteOff) && !db.needsPrimary.Swap(true) {
+	if needsPrimary(keyspace) && !db.needsPrimary.Swap(true) {
 		db.pool.Reset() // these connections were not asked
 	}
 	return db.bind(ctx, keyspace, true)
+}
+
+// needsPrimary reports whether a keyspace promises more than its ttl.
+func needsPrimary(keyspace *config.Keyspace) bool {
+	return keyspace.Changes != config.ChangesNone || keyspace.Write != config.WriteOff
 }
 
 // Inspect is Bind that changes nothing.
@@ -36,7 +41,9 @@ type binder struct {
 	names    []string // of the placeholders
 	server   server
 	audits   bool // loads must find out which tables they have read
-	problems config.Problems
+	// readsInFunctions is set where a function reads a table. If it claims to be immutable, a plan holds its result.
+	readsInFunctions bool
+	problems         config.Problems
 }
 
 func (db *DB) bind(ctx context.Context, keyspace *config.Keyspace, create bool) (backend.Source, error) {
@@ -47,6 +54,10 @@ func (db *DB) bind(ctx context.Context, keyspace *config.Keyspace, create bool) 
 	b := &binder{db: db, keyspace: keyspace, names: pattern.Names()}
 	if b.server, err = db.server(ctx); err != nil {
 		return nil, err
+	}
+	// A table or a query that wants a feed is left to the feed's check, which refuses a standby.
+	if b.server.Standby && needsPrimary(keyspace) && (keyspace.Store != "" || !b.wantsFeed()) {
+		return nil, errStandby
 	}
 	var s source
 	switch {
@@ -193,6 +204,9 @@ func (b *binder) mapping(shape *backend.Shape, rows []backend.Watch, rendering s
 	}
 	if shape.Plain != nil {
 		rendering += fmt.Sprintf(" plain %q %q", shape.Plain.Name, shape.Plain.Type)
+	}
+	if b.audits {
+		rendering += " audited" // what was cached before DDL made that necessary was not
 	}
 	shape.Rendering = backend.Digest(rendering, b.server.TimeZone)
 

@@ -142,12 +142,13 @@ type server struct {
 	Role        string // quoted where it must be
 	WALLevel    string
 	TimeZone    string
+	Standby     bool
 	MayAnnounce bool // may emit a WAL message
 }
 
 func (db *DB) server(ctx context.Context) (server, error) {
 	return described[server](ctx, db, `SELECT json_build_object('Role', quote_ident(current_user), 'WALLevel', current_setting('wal_level'),
-		'TimeZone', current_setting('TimeZone'),
+		'TimeZone', current_setting('TimeZone'), 'Standby', pg_is_in_recovery(),
 		'MayAnnounce', (SELECT bool_and(has_function_privilege(oid, 'EXECUTE')) FROM pg_proc WHERE proname = 'pg_logical_emit_message'))`)
 }
 

@@ -70,11 +70,6 @@ func (b *binder) dependencies(ctx context.Context, parts []keys.Kind, read []rel
 
 // watchedColumns gives the column of each placeholder, or nil unless every placeholder has one.
 func (b *binder) watchedColumns(path string, r *relation, mapped map[string]string, parts []keys.Kind) (columns []string) {
-	for _, placeholder := range slices.Sorted(maps.Keys(mapped)) {
-		if !slices.Contains(b.names, placeholder) {
-			b.problem(path, "the pattern has no {"+placeholder+"}", "write table: {placeholder: column}")
-		}
-	}
 	const fix = "cast the parameter to the column's type, or map the table to {}, so that any change discards the keyspace"
 	for i, placeholder := range b.names {
 		name, ok := mapped[placeholder]

@@ -102,11 +102,29 @@ func TestALoadFindsTheTablesThatNoTextShows(t *testing.T) {
 }
 
 func TestOnlySQLThatCouldHideATableIsAudited(t *testing.T) {
-	f := newFixture(t, server.Addr, reviews+"CREATE EXTENSION hstore")
+	f := newFixture(t, server.Addr, reviews+"CREATE EXTENSION hstore; CREATE EXTENSION pg_trgm; CREATE EXTENSION citext")
 	assert.False(t, f.bind(shopQuery("upper(name) || now() || count(*) OVER () || hstore('a', name)")).Shape().Audited)
 	source := f.bind(shopQuery("loud(id) || (SELECT count(*) FROM named)", "reviews"))
 	assert.True(t, source.Shape().Audited)
 	assert.False(t, f.load(source, "q:1")[0].Unfollowed, "views, indexes and partitions are followed")
+}
+
+func TestCopiesFromBeforeAnAuditWasNeededAreNotServed(t *testing.T) {
+	f := newFixture(t, server.Addr, shops+"CREATE VIEW extra AS SELECT 'a' AS text")
+	keyspace := shopQuery("(TABLE extra)")
+	before := f.bind(keyspace).Shape().Rendering
+	f.exec("CREATE OR REPLACE VIEW extra AS SELECT lo_get(7)::text AS text")
+	assert.NotEqual(t, before, f.bind(keyspace).Shape().Rendering)
+}
+
+func TestNoPlanKeepsWhatAnImmutableFunctionHasRead(t *testing.T) {
+	f := newFixture(t, server.Addr, rates+"CREATE FUNCTION rate() RETURNS int IMMUTABLE LANGUAGE sql AS 'SELECT n FROM rates'")
+	source := f.bind(shopQuery("rate()", "rates"))
+	for range 40 { // Postgres keeps a plan from a statement's sixth run on
+		f.get(source, "q:1")
+	}
+	f.exec("UPDATE rates SET n = 3")
+	assert.JSONEq(t, `{"n":3}`, f.get(source, "q:1"))
 }
 
 func TestPoliciesOfTablesAndStoresAreAudited(t *testing.T) {

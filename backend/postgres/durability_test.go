@@ -43,6 +43,9 @@ func TestAServerThatComesBackAsAStandbyIsNotRead(t *testing.T) {
 		requireClass(t, backend.Down, err, "leads to a standby")
 	}
 	f := &fixture{T: t, db: open(t, pg.URL("postgres"), 2*time.Second)}
+	store := storeKeyspace("{key}")
+	_, err = f.db.Inspect(t.Context(), &store)
+	requireClass(t, backend.Down, err, "leads to a standby")
 	relaxed := config.Keyspace{Pattern: "shop:{id}", Table: "shops", Write: config.WriteOff, Changes: config.ChangesNone}
 	assert.Contains(t, f.get(f.bind(relaxed), "shop:1"), "one")
 

@@ -42,6 +42,9 @@ var classes = map[string]backend.Class{
 	"428C9": backend.Outdated, // a column is now generated
 }
 
+var errStandby = backend.Errorf(backend.Down, "Postgres's primary cannot be reached: postgres.url leads to a standby; "+
+	"point it at the primary, or list every host and add target_session_attrs=primary")
+
 // serverError is a Postgres error as clients see it: without its detail, which may quote
 // columns that they may not read.
 type serverError struct{ *pgconn.PgError }
@@ -70,8 +73,7 @@ func classify(err error) error {
 	}
 	switch {
 	case onStandby(pgErr):
-		return backend.Errorf(backend.Down, "Postgres's primary cannot be reached: postgres.url leads to a standby; "+
-			"point it at the primary, or list every host and add target_session_attrs=primary")
+		return errStandby
 	case changedPlan(pgErr):
 		class = backend.Outdated
 	case poolerIsFull(pgErr):

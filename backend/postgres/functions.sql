@@ -27,6 +27,8 @@ SELECT string_agg(coalesce(pg_get_function_sqlbody(oid), prosrc), ' ' ORDER BY o
     string_agg(proconfig::text, ' ') FILTER (WHERE searched),
     min(oid::regproc::text) FILTER (WHERE searched
         AND (lanispl AND (lanname <> 'plpgsql' OR prosrc ~* '\mexecute\M') OR probin = '$libdir/dblink')),
-    -- No built-in function that reads a user's table is parallel safe. An aggregate is judged by its parts.
-    bool_or(CASE WHEN oid < 16384 THEN proparallel <> 's' ELSE lanname NOT IN ('c', 'internal') OR provolatile <> 'i' END)
+    -- Built-in functions, and extensions' operators, are taken to read no table if they are parallel safe.
+    -- An aggregate is judged by its parts.
+    bool_or(CASE WHEN oid < 16384 THEN proparallel <> 's'
+        ELSE lanname NOT IN ('c', 'internal') OR provolatile <> 'i' AND (searched OR proparallel <> 's') END)
 FROM reached

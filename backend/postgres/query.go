@@ -15,7 +15,8 @@ import (
 // query is the source of a query keyspace.
 type query struct {
 	mapping
-	types []uint32 // of the columns shown
+	types     []uint32 // of the columns shown
+	replanned bool     // no plan may be kept
 }
 
 func (q *query) Load(ctx context.Context, keys []string) ([]backend.Row, int64, error) {
@@ -29,7 +30,7 @@ func (q *query) read(keys []string, _ bool, each found) []statement {
 	statements := append(make([]statement, 0, 1+len(keys)), planFreely)
 	for i, key := range keys {
 		statements = append(statements, statement{
-			sql: q.shape.SQL, args: texts(q.codec.Split(key)...), types: q.types,
+			sql: q.shape.SQL, args: texts(q.codec.Split(key)...), types: q.types, once: q.replanned,
 			row: q.decoder(len(q.types), func(_ int, row backend.Row) { each(i, row) }),
 		})
 	}
@@ -80,7 +81,7 @@ func (b *binder) query(ctx context.Context) (source, error) {
 		rendering += b.server.Role
 	}
 	q.mapping = b.mapping(shape, watches, rendering)
-	q.writable, q.announces = false, false
+	q.writable, q.announces, q.replanned = false, false, b.readsInFunctions
 	return q, b.tryQuery(ctx, sql, read)
 }
 

@@ -43,6 +43,7 @@ func (b *binder) relationsRead(ctx context.Context, path, query string) ([]relat
 			}
 		}
 		if len(probes) == count {
+			b.readsInFunctions = count > 1
 			b.audits = b.wantsFeed() && (code.mayRead || found.ownersPolicies)
 			return found.read, nil
 		}

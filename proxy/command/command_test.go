@@ -1,9 +1,6 @@
 package command
 
 import (
-	"bytes"
-	"os"
-	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
@@ -11,47 +8,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"levee/backend"
-	"levee/internal/config"
 	"levee/policy"
 	"levee/proxy/resp"
+	"levee/test/scenario"
 )
-
-var shopShape = &backend.Shape{Kind: backend.KindTable, Fields: []backend.Field{
-	{Name: "name", Type: "text"},
-	{Name: "stock", Type: "bigint", Form: backend.FormInteger, Size: 64},
-}}
-
-// keyspaces are chosen by the text before a key's colon. A key without one is in the store.
-var keyspaces = map[string]*policy.Keyspace{
-	"":      keyspace(config.Keyspace{Pattern: "{key}", Store: "kv", Write: config.WriteThrough, Delete: true}),
-	"kept":  keyspace(config.Keyspace{Pattern: "kept:{key}", Store: "kv", Write: config.WriteThrough}),
-	"shop":  keyspace(config.Keyspace{Pattern: "shop:{id}", Table: "shops", Write: config.WriteThrough}),
-	"draft": keyspace(config.Keyspace{Pattern: "draft:{id}", Table: "shops", Write: config.WriteThrough, Delete: true}),
-	"stock": keyspace(config.Keyspace{Pattern: "stock:{id}", Table: "shops", Value: "stock", Write: config.WriteThrough}),
-	"off":   keyspace(config.Keyspace{Pattern: "off:{id}", Table: "shops", Write: config.WriteOff}),
-	"aside": keyspace(config.Keyspace{Pattern: "aside:{id}", Table: "shops", Write: config.WriteAside}),
-	"query": keyspace(config.Keyspace{Pattern: "query:{id}", Query: "SELECT $1", Write: config.WriteOff}),
-}
-
-func keyspace(cfg config.Keyspace) *policy.Keyspace {
-	if cfg.Store != "" || cfg.Value != "" {
-		return policy.NewKeyspace(&cfg, &backend.Shape{})
-	}
-	return policy.NewKeyspace(&cfg, shopShape)
-}
-
-func keyspaceOf(key []byte) *policy.Keyspace {
-	if prefix, _, ok := bytes.Cut(key, []byte(":")); ok {
-		return keyspaces[string(prefix)]
-	}
-	return keyspaces[""]
-}
-
-func split(t *testing.T, line string) [][]byte {
-	args, _, err := new(resp.Parser).Next([]byte(line+"\n"), nil, resp.Default)
-	require.NoError(t, err)
-	return args
-}
 
 // world runs commands on rows in memory, at a time that stands still.
 type world struct {
@@ -105,25 +65,12 @@ func (w *world) run(t *testing.T, args [][]byte) string {
 	return strings.TrimSpace(strings.ReplaceAll(string(out.Buf), "\r\n", " "))
 }
 
-// TestScenarios runs lines of "command => reply", in which a space stands for CRLF.
+// In the replies of a scenario, a space stands for CRLF.
 func TestScenarios(t *testing.T) {
-	files, err := filepath.Glob("testdata/*.txt")
-	require.NoError(t, err)
-	require.NotEmpty(t, files)
-	for _, file := range files {
-		t.Run(filepath.Base(file), func(t *testing.T) {
-			text, err := os.ReadFile(file)
-			require.NoError(t, err)
-			w := world{rows: map[string]backend.Row{}, now: 1_000_000}
-			for n, line := range strings.Split(string(text), "\n") {
-				if line == "" || line[0] == '#' {
-					continue
-				}
-				request, want, _ := strings.Cut(line, " => ")
-				require.Equal(t, want, w.run(t, split(t, request)), "%s:%d: %s", file, n+1, request)
-			}
-		})
-	}
+	scenario.Run(t, func(t *testing.T) func(string) string {
+		w := world{rows: map[string]backend.Row{}, now: 1_000_000}
+		return func(request string) string { return w.run(t, scenario.Words(t, request)) }
+	})
 }
 
 func TestLookup(t *testing.T) {
@@ -140,7 +87,7 @@ func TestWritesAskForTheLeast(t *testing.T) {
 		"SET k v": policy.NeedNothing, "MSET k v": policy.NeedNothing, "HMSET shop:1 name x": policy.NeedNothing,
 		"DEL aside:1": policy.NeedNothing, "SETEX k 1 v": policy.NeedClock, "SET k v PX 5": policy.NeedClock,
 	} {
-		args := split(t, line)
+		args := scenario.Words(t, line)
 		need, refusal := Lookup(args[0]).Prepare(args, []*policy.Keyspace{keyspaceOf(args[1])})
 		require.Empty(t, refusal)
 		require.Equal(t, want, need, line)
@@ -152,7 +99,7 @@ func TestReadsAndPlainWritesDoNotAllocate(t *testing.T) {
 		"GET k", "MGET k", "EXISTS k", "TYPE k", "TTL k", "STRLEN k", "GETRANGE k 1 5", "SET k v EX 10 XX",
 		"HGET shop:1 name", "HMGET shop:1 name stock", "HGETALL shop:1", "HKEYS shop:1", "HLEN shop:1",
 	} {
-		args := split(t, line)
+		args := scenario.Words(t, line)
 		row := backend.Row{Exists: true, Value: []byte(`{"name":"Tea","stock":3}`)}
 		cells := []*policy.Cell{{Space: keyspaceOf(args[1]), Row: row}}
 		spaces, w := []*policy.Keyspace{cells[0].Space}, &resp.Writer{}
@@ -167,13 +114,13 @@ func TestReadsAndPlainWritesDoNotAllocate(t *testing.T) {
 
 func TestSizesAreBounded(t *testing.T) {
 	w := world{rows: map[string]backend.Row{}}
-	require.Equal(t, ":"+strconv.Itoa(maxValue), w.run(t, split(t, "SETRANGE k 67108863 x")))
-	require.Equal(t, "-"+errTooLong, w.run(t, split(t, "APPEND k x")))
-	require.Equal(t, "-"+errReplyTooLong, w.run(t, split(t, "MGET k k k k k k k k k")))
+	require.Equal(t, ":"+strconv.Itoa(maxValue), w.run(t, scenario.Words(t, "SETRANGE k 67108863 x")))
+	require.Equal(t, "-"+errTooLong, w.run(t, scenario.Words(t, "APPEND k x")))
+	require.Equal(t, "-"+errReplyTooLong, w.run(t, scenario.Words(t, "MGET k k k k k k k k k")))
 }
 
 func TestAFailedReadIsNotAnAbsentKey(t *testing.T) {
 	var w resp.Writer
-	Lookup([]byte("MGET")).Run(&w, split(t, "MGET a b"), []*policy.Cell{{}, {Err: backend.Errorf(backend.Down, "no answer")}})
+	Lookup([]byte("MGET")).Run(&w, scenario.Words(t, "MGET a b"), []*policy.Cell{{}, {Err: backend.Errorf(backend.Down, "no answer")}})
 	require.Equal(t, "-TRYAGAIN no answer\r\n", string(w.Buf))
 }

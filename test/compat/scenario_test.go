@@ -1,17 +1,11 @@
 package compat
 
 import (
-	"os"
-	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 
-	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
-
-	"levee/proxy/resp"
 	"levee/test/harness"
+	"levee/test/scenario"
 )
 
 const shopsSchema = `
@@ -45,37 +39,21 @@ keyspaces:
   - {pattern: "{key}", store: levee_kv}
 `
 
-// TestScenarios runs files of "command => reply" on one connection, and of "sql: statement => value"
-// straight on Postgres. In a reply, "..." stands for any text.
+// TestScenarios runs commands on one connection, and "sql: statement" straight on Postgres.
 func TestScenarios(t *testing.T) {
-	files, err := filepath.Glob("testdata/*.txt")
-	require.NoError(t, err)
-	require.NotEmpty(t, files)
-	for _, file := range files {
-		t.Run(filepath.Base(file), func(t *testing.T) {
-			text, err := os.ReadFile(file)
-			require.NoError(t, err)
-			env := harness.New(t, harness.Options{})
-			env.Exec(shopsSchema)
-			client := env.Start(shopsSettings).Dial()
-			for n, line := range strings.Split(string(text), "\n") {
-				if line == "" || line[0] == '#' {
-					continue
-				}
-				request, want, _ := strings.Cut(line, " => ")
-				pattern := "^" + strings.ReplaceAll(regexp.QuoteMeta(want), `\.\.\.`, ".*") + "$"
-				assert.Regexp(t, pattern, ask(t, env, client, request), "%s:%d: %s", file, n+1, request)
-			}
-		})
-	}
+	scenario.Run(t, func(t *testing.T) func(string) string {
+		env := harness.New(t, harness.Options{})
+		env.Exec(shopsSchema)
+		client := env.Start(shopsSettings).Dial()
+		return func(request string) string { return ask(t, env, client, request) }
+	})
 }
 
 func ask(t *testing.T, env *harness.Env, client *harness.Client, request string) string {
 	if sql, ok := strings.CutPrefix(request, "sql: "); ok {
 		return env.Value(sql)
 	}
-	words, _, err := new(resp.Parser).Next([]byte(request+"\n"), nil, resp.Default)
-	require.NoError(t, err)
+	words := scenario.Words(t, request)
 	args := make([]string, len(words))
 	for i, word := range words {
 		args[i] = string(word)

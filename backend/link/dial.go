@@ -3,8 +3,10 @@ package link
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"net"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/tidwall/redcon"
@@ -76,6 +78,9 @@ func (c *Conn) greet(ctx context.Context, at Endpoint) error {
 		hello = append(hello, "AUTH", "default", at.Password)
 	}
 	_, err := c.Do(ctx, hello...)
+	if err != nil && strings.Contains(strings.ToUpper(err.Error()), "HELLO") && Code(err) == "ERR" {
+		return errors.New("it does not take HELLO, as Redis 7 and later do") // its own words repeat the password
+	}
 	if err == nil && c.options.DB != 0 {
 		_, err = c.Do(ctx, "SELECT", strconv.Itoa(c.options.DB))
 	}

@@ -60,3 +60,12 @@ func TestCommandsOnSlotsAreRefused(t *testing.T) {
 		require.Regexp(t, "^ERR (unknown command|This instance has cluster support disabled)", c.Do(strings.Fields(command)...).Text)
 	}
 }
+
+// Redis repeats the arguments of a command that it does not know.
+func TestAServerWithoutHelloDoesNotGiveThePasswordAway(t *testing.T) {
+	env := deploy(t, harness.Options{Redis: launch.RedisOptions{Password: "hunter2", Config: []string{`rename-command HELLO ""`}}})
+	proxy := env.StartUnready(keyspaces)
+	refusal := proxy.Dial().Do("GET", "x").Text
+	require.Contains(t, refusal, "does not take HELLO")
+	require.NotContains(t, refusal+proxy.Log(), "hunter2")
+}

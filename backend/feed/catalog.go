@@ -119,8 +119,9 @@ func (db *database) readCatalog(ctx context.Context, version int, shapes []*back
 	}
 	var tables []table
 	err := db.send(ctx, func(batch *pgx.Batch) {
-		setLocal(batch, "jit", "off")                            // the planner overestimates recursion by far
-		setLocal(batch, "plan_cache_mode", "force_generic_plan") // planning takes far longer than running
+		setLocal(batch, "jit", "off")                               // the planner overestimates recursion by far
+		setLocal(batch, "plan_cache_mode", "force_generic_plan")    // planning takes far longer than running
+		batch.Queue("SELECT set_config('search_path', NULL, true)") // a pooler's session may hold another client's
 		db.queueServer(batch, &c.server)
 		db.queuePublication(batch, version, &c.publication)
 		batch.Queue(slotsSQL).Query(collect(&c.slots))

@@ -3,6 +3,7 @@ package feed
 import (
 	"testing"
 
+	"github.com/jackc/pgx/v5/pgconn"
 	goredis "github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/require"
 
@@ -72,6 +73,22 @@ func TestSilentStream(t *testing.T) {
 	require.LessOrEqual(t, w.sink.beat(shops), changed)
 	link.Heal()
 	w.expect(shops, "", "reset shop:{id}")
+}
+
+func TestAnotherClientsSearchPathInAPoolerDiscardsNothing(t *testing.T) {
+	w := privateWorld(t, nil, shopsSQL)
+	pooler, err := launch.StartPooler(t.Context(), w.pg)
+	require.NoError(t, err)
+	t.Cleanup(pooler.Close)
+	w.cfg.Postgres.ReplicationURL, w.cfg.Postgres.URL = w.cfg.Postgres.URL, config.Secret(w.pg.URLVia(pooler.Addr, w.database))
+	w.follow(shops)
+	other, err := pgconn.Connect(t.Context(), string(w.cfg.Postgres.URL))
+	require.NoError(t, err)
+	defer other.Close(t.Context())
+	for range 3 {
+		require.NoError(t, other.Exec(t.Context(), "SET search_path = elsewhere").Close())
+		w.expect(shops, "")
+	}
 }
 
 func TestSilentHostLeavesTimeForTheNext(t *testing.T) {

@@ -62,6 +62,7 @@ func (f *flusher) flushCombined(ctx context.Context, w *window, result *entries.
 		return 0, err
 	}
 	written, err = f.inTurns(len(w.combined), func(from, rows int) (int, error) {
+		k.queue.Vouch(backend.Write{Token: result.Token, Keys: result.Keys[from : from+rows]}, k.cache.markLength())
 		b, err := f.commit(ctx, w.combined[from:from+rows], result.Token, manner{})
 		if err != nil {
 			return rows, err

@@ -15,7 +15,8 @@ type queuer struct {
 	jobs      []*job
 	mayRebase bool
 	pending   []entries.Value // one per slot
-	read      []backend.Token // one per slot, if the entries have been read; 0 matches no entry
+	read      []backend.Token // one per slot, if the entries have been read
+	existed   []bool          // one per slot: its entry has shown a row, so its bits are set
 	// records are a table's changes, in order. Each stays apart, so that one that Postgres refuses takes no other with it.
 	records []entries.Addition
 }
@@ -29,13 +30,8 @@ func (q *queuer) enqueue() (outcome entries.Outcome, err error) {
 	if err := k.fitToQueue(); err != nil {
 		return 0, unchanged(err)
 	}
-	q.pending = make([]entries.Value, len(t.slots))
-	v, _, err := q.cache.addToFilters(t.binding.ledger, t.keys)
-	if err == nil {
-		t.attempt.Stamp = t.binding.stamp(v)
-		q.now, err = k.queue.Clock()
-	}
-	if err == nil && (t.needed || t.isTable()) {
+	q.pending, q.existed = make([]entries.Value, len(t.slots)), make([]bool, len(t.slots))
+	if q.now, err = k.queue.Clock(); err == nil && (t.needed || t.isTable()) {
 		defer q.release(t, &outcome)
 		err = q.peek(t)
 	}
@@ -45,6 +41,7 @@ func (q *queuer) enqueue() (outcome entries.Outcome, err error) {
 	if err != nil {
 		return 0, unchanged(err)
 	}
+	unfiltered := make([]string, 0, len(t.slots))
 	for i, s := range t.slots {
 		if !s.changed {
 			continue
@@ -52,6 +49,12 @@ func (q *queuer) enqueue() (outcome entries.Outcome, err error) {
 		// The queue's clock is Redis's, so the key dies when that shows its expiry.
 		value := &q.pending[i]
 		value.Row, value.Partial, value.Dies, value.Hard = s.Row, !s.known, s.Expires, entries.Forever
+		if !q.existed[i] {
+			unfiltered = append(unfiltered, s.key)
+		}
+	}
+	if _, _, err := q.cache.addToFilters(t.binding.ledger, unfiltered); err != nil {
+		return 0, unchanged(err)
 	}
 	// The pending entries get a token of their own, which no reader can have seen on a lease.
 	return k.queue.Enqueue(&entries.Writes{
@@ -85,6 +88,11 @@ func (q *queuer) runAll() error {
 func (q *queuer) peek(t *target) error {
 	c, k := q.cache, t.space
 	q.read = make([]backend.Token, len(t.slots))
+	v, err := t.binding.ledger.current()
+	if err != nil {
+		return err
+	}
+	t.attempt.Stamp = t.binding.stamp(v)
 	// A generation that began before these writes arrived must be seen.
 	informed := make(done)
 	c.redis.Send(entries.NewBarrier(informed.Resume))
@@ -93,8 +101,7 @@ func (q *queuer) peek(t *target) error {
 		return err
 	}
 	<-informed
-	v, err := t.binding.ledger.current()
-	if err != nil {
+	if v, err = t.binding.ledger.current(); err != nil {
 		return err
 	}
 	var missing []*slot
@@ -102,15 +109,15 @@ func (q *queuer) peek(t *target) error {
 	for i, s := range t.slots {
 		e := &found[i]
 		q.pending[i].Born = q.now
-		// A write-through keeps its token from its mark to its value, so that token stands for no one state.
-		if e.MarkedUntil == 0 {
-			q.read[i] = e.Token
+		// A write-through keeps its token from its mark to its value, so here the comparison must fail.
+		if q.read[i] = e.Token; e.MarkedUntil != 0 {
+			q.read[i] = newToken()
 		}
 		if e.Pending {
 			q.pending[i].Born, oldest = e.Born, min(oldest, e.Born)
 		}
 		if e.Pending || trusted && e.Stamp == t.binding.stamp(v) && e.Hard > q.now {
-			s.Row, s.known = e.Row, !e.Partial
+			s.Row, s.known, q.existed[i] = e.Row, !e.Partial, e.Exists
 			if s.Expires != 0 && s.Expires <= q.now {
 				s.Row = backend.Row{}
 			}

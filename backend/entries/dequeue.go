@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/tidwall/redcon"
 
@@ -87,6 +88,13 @@ func (q *Queue) Begin(last ID) error {
 func (q *Queue) Begun() (ID, error) {
 	last, err := q.store.Note(q.begun)
 	return ID(last), err
+}
+
+// Vouch leaves the receipt of a flush's transaction, so that the feed passes over it. That is safe ahead of
+// the commit: its keys are pending until Dequeue, which replaces their entries. Without it, the feed only has more to do.
+func (q *Queue) Vouch(w backend.Write, lasts time.Duration) {
+	name := q.store.receiptName(w.Token, w.Keys)
+	_, _ = q.store.command(name, "SET", name, "", "PX", strconv.FormatInt(lasts.Milliseconds(), 10))
 }
 
 // Flush is the outcome of sending the head of a Queue to Postgres.

@@ -165,6 +165,10 @@ func (s *Store) receipt(token backend.Token, keys []string) string {
 	if token == 0 || s.redis.Clustered() || len(keys) > groupSize {
 		return ""
 	}
+	return s.receiptName(token, keys)
+}
+
+func (s *Store) receiptName(token backend.Token, keys []string) string {
 	sum := uint64(token)
 	for _, key := range keys {
 		sum += xxhash.Sum64String(key)

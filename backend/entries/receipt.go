@@ -4,14 +4,13 @@ import "levee/backend"
 
 // Settled reports which writes have a receipt. One that cannot be read counts as missing.
 func (s *Store) Settled(writes []backend.Write) []bool {
-	var names []string
-	var places []int
-	for i, w := range writes {
-		if name := s.receipt(w.Token, w.Keys); name != "" {
-			names, places = append(names, name), append(places, i)
-		}
+	names, settled := make([]string, len(writes)), make([]bool, len(writes))
+	if s.redis.Clustered() {
+		return settled
 	}
-	settled := make([]bool, len(writes))
-	s.get("", names, false, func(i int, raw []byte, _ *Tenure) { settled[places[i]] = raw != nil })
+	for i, w := range writes {
+		names[i] = s.receiptName(w.Token, w.Keys)
+	}
+	s.get("", names, false, func(i int, raw []byte, _ *Tenure) { settled[i] = raw != nil })
 	return settled
 }

@@ -8,7 +8,10 @@ if call('GET', duty) ~= holder then return 0 end
 for from = 1, #KEYS, 1024 do
   for n, entry in ipairs(call('MGET', unpack(KEYS, from, math.min(from + 1023, #KEYS)))) do
     local i = from + n - 1
-    if entry and byte(entry, 9) == PENDING and sub(entry, 10, 17) == ARGV[2 * i + 9] then
+    local kind = entry and byte(entry, 9)
+    if kind == VALUE or kind == LEASE then
+      call('DEL', KEYS[i]) -- the pending entry was lost, so this one may be older than the flush
+    elseif kind == PENDING and sub(entry, 10, 17) == ARGV[2 * i + 9] then
       local seen, value = sub(entry, 1, 8), ARGV[2 * i + 10]
       if value ~= '' and (seen == NOBODY or seen == flush) then
         putValue(KEYS[i], value)

@@ -3,19 +3,22 @@
 -- nothing; per key its pending entry ('' if it is unchanged); then the changes, as names and values, unless they
 -- are those entries. Does all or nothing, and returns an Outcome.
 local queues, queue, count, large, hold, target, limit, small, reads = unpack(ARGV, 1, 9)
-local pending, last = {}, 0
-for i, entry in ipairs(call('MGET', unpack(KEYS))) do
-  if entry and byte(entry, 9) == MARKS then return 'r' end
-  if reads ~= '' and (not entry or sub(entry, 10, 17) ~= sub(reads, 8 * i - 7, 8 * i)) then return 'r' end
-  if ARGV[i + 9] ~= '' then
-    pending[last + 1], pending[last + 2], last = KEYS[i], ARGV[i + 9], last + 2
+local keys, args, pending, last = KEYS, ARGV, {}, 0
+local entries = call('MGET', unpack(keys))
+for i = 1, #keys do
+  local entry, value = entries[i], args[i + 9]
+  if reads == '' then
+    if entry and byte(entry, 9) == MARKS then return 'r' end
+  elseif not entry or sub(entry, 10, 17) ~= sub(reads, 8 * i - 7, 8 * i) then
+    return 'r'
   end
+  if value ~= '' then pending[last + 1], pending[last + 2], last = keys[i], value, last + 2 end
 end
 if last == 0 then return 'q' end
 if call('EXISTS', hold) == 1 then return 'r' end
 
-local changes, from = ARGV, #KEYS + 10
-if from > #ARGV then changes, from = pending, 1 end
+local changes, from = args, #keys + 10
+if from > #args then changes, from = pending, 1 end
 local final = #changes
 local length = (final - from + 1) / 2
 if call('XLEN', queue) == 0 then

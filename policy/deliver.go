@@ -15,7 +15,7 @@ var errLossy = backend.Errorf(backend.Refused, "the changes name a column that t
 // flush writes a window to Postgres, and takes it from the queue.
 func (f *flusher) flush(ctx context.Context, w *window) error {
 	result := &entries.Flush{Through: w.through(), Changes: len(w.changes), Values: make([]entries.Value, len(w.combined))}
-	result.Token = newToken()
+	result.Token, f.midway = newToken(), false
 	for i := range w.combined {
 		result.Keys, result.Last = append(result.Keys, w.combined[i].Key), append(result.Last, w.combined[i].Token)
 	}
@@ -37,12 +37,15 @@ func (f *flusher) flush(ctx context.Context, w *window) error {
 
 // inTurns calls write until it has dealt with n places. Each time it offers those that fit half the
 // statement timeout, going by the last turn, and write says how many of them it took on.
-func (f *flusher) inTurns(n int, write func(from, most int) (rows int, err error)) (written int, err error) {
+func (f *flusher) inTurns(ctx context.Context, n int, write func(from, most int) (rows int, err error)) (written int, err error) {
 	for written < n {
 		started := time.Now()
-		switch rows, err := write(written, min(f.rows, n-written)); {
-		case backend.Is(err, backend.Busy) && !errors.Is(err, errDutyLost) && rows > 1:
+		rows, err := write(written, min(f.rows, n-written))
+		switch busy := backend.Is(err, backend.Busy) && !errors.Is(err, errDutyLost); {
+		case busy && rows > 1:
 			f.rows = max(rows/8, 1)
+		case busy && f.midway && sleep(ctx, probeEvery):
+			f.complain(ctx, err) // and stays, since a successor would repeat what has been committed
 		case err != nil:
 			return written, err
 		default:
@@ -61,7 +64,7 @@ func (f *flusher) flushCombined(ctx context.Context, w *window, result *entries.
 	if err != nil || !w.lossless {
 		return 0, err
 	}
-	written, err = f.inTurns(len(w.combined), func(from, rows int) (int, error) {
+	written, err = f.inTurns(ctx, len(w.combined), func(from, rows int) (int, error) {
 		k.queue.Vouch(backend.Write{Token: result.Token, Keys: result.Keys[from : from+rows]}, k.cache.markLength())
 		b, err := f.commit(ctx, w.combined[from:from+rows], result.Token, manner{})
 		if err != nil {
@@ -119,7 +122,7 @@ func (f *flusher) sift(ctx context.Context, w *window, first int) (refused map[i
 		return err
 	}
 	refused, length := map[int]string{}, len(places)
-	_, err = f.inTurns(len(places), func(from, most int) (int, error) {
+	_, err = f.inTurns(ctx, len(places), func(from, most int) (int, error) {
 		for length = min(length, most); ; length /= 2 {
 			switch err := write(places[from : from+length]); {
 			case !isOwnFault(err):
@@ -168,6 +171,7 @@ func (f *flusher) commit(ctx context.Context, changes []*entries.Change, token b
 	if err == nil {
 		err = refusal() // where nothing was left to commit
 	}
+	f.midway = f.midway || err == nil
 	if err == nil && entries.Now() > until {
 		_, _, err = c.addToFilters(t.binding.ledger, t.keys)
 	}

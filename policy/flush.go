@@ -28,7 +28,10 @@ type flusher struct {
 	space   *Keyspace
 	duty    entries.Duty
 	rows    int  // the most in one transaction
+	midway  bool // some of the current window has been committed
 	resumed bool // the predecessor's last flush has been looked for
+
+	complaint string // the last error; it outlasts the duty
 }
 
 // keepFlushed flushes the queue when no other proxy does. It runs in every mode, so that a queue is
@@ -43,19 +46,19 @@ func (k *Keyspace) keepFlushed(ctx context.Context) {
 			k.measureBacklog()
 		}
 	})
-	var complaint string
+	f := &flusher{}
 	for ctx.Err() == nil {
 		var err error
 		if k.binding.Load() != nil && k.queues() && !c.breaker.open.Load() {
-			c.onDuty(ctx, "flush:"+k.cfg.Pattern, func(ctx context.Context, duty entries.Duty) { err = k.flushAll(ctx, duty) })
+			c.onDuty(ctx, "flush:"+k.cfg.Pattern, func(ctx context.Context, duty entries.Duty) {
+				*f = flusher{space: k, duty: duty, rows: 16, complaint: f.complaint}
+				err = f.flushAll(ctx)
+			})
 		}
 		if err == nil {
-			complaint = ""
+			f.complaint = ""
 		} else {
-			if err.Error() != complaint && !backend.Is(err, backend.Down) && !errors.Is(err, errDutyLost) && ctx.Err() == nil {
-				c.log.Warn("cannot flush the write-behind queue", "keyspace", k.cfg.Pattern, "error", err)
-			}
-			complaint = err.Error()
+			f.complain(ctx, err)
 			sleep(ctx, 2*probeEvery) // long enough for every other proxy to try
 		}
 		select {
@@ -67,13 +70,23 @@ func (k *Keyspace) keepFlushed(ctx context.Context) {
 	}
 }
 
+// complain logs why the queue stands still, unless that is old news or an outage.
+func (f *flusher) complain(ctx context.Context, err error) {
+	if err.Error() != f.complaint && !backend.Is(err, backend.Down) && !errors.Is(err, errDutyLost) && ctx.Err() == nil {
+		f.space.cache.log.Warn("cannot flush the write-behind queue", "keyspace", f.space.cfg.Pattern, "error", err)
+	}
+	f.complaint = err.Error()
+}
+
 // flushAll returns when the queue has been empty for a while, or cannot be flushed.
-func (k *Keyspace) flushAll(ctx context.Context, duty entries.Duty) (err error) {
-	f := &flusher{space: k, duty: duty, rows: 16}
+func (f *flusher) flushAll(ctx context.Context) error {
+	k := f.space
 	if !k.behind() {
-		if f.space, err = k.writable(ctx); err != nil {
+		twin, err := k.writable(ctx)
+		if err != nil {
 			return err
 		}
+		f.space = twin
 		defer k.measureBacklog()
 	}
 	for idle := 0; idle < 3 && ctx.Err() == nil; idle++ {

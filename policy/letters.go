@@ -58,7 +58,7 @@ func (k *Keyspace) ClearDeadLetters(retry bool) (cleared int64, err error) {
 				continue
 			}
 			if retry {
-				failed = k.cache.writeOne(k.replay(&l.Change))
+				failed = k.cache.writeOne(k.replay(l.Change))
 			}
 			if failed == nil {
 				ids = append(ids, l.ID)
@@ -73,9 +73,6 @@ func (k *Keyspace) ClearDeadLetters(retry bool) (cleared int64, err error) {
 		}
 		return failed
 	})
-	if err != nil && cleared > 0 {
-		err = backend.Errorf(backend.Uncertain, "only some dead letters were cleared: %w", err)
-	}
 	return cleared, err
 }
 

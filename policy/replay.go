@@ -58,11 +58,11 @@ func (f *flusher) readWindow(through entries.ID) (w *window, err error) {
 		if len(changes) == 0 {
 			return w, err
 		}
-		for i := range changes {
-			if changes[i].ID != w.through() {
+		for _, change := range changes {
+			if change.ID != w.through() {
 				records++
 			}
-			w.add(shape, &changes[i])
+			w.add(shape, change)
 		}
 	}
 	return w, nil

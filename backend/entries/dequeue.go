@@ -3,7 +3,6 @@ package entries
 import (
 	"bytes"
 	"cmp"
-	"slices"
 	"strconv"
 	"time"
 
@@ -27,7 +26,7 @@ const SmallRecord = 64 << 10
 
 // Read returns the changes of up to that many records that follow the one with the ID after (from the oldest,
 // if it is empty) and do not follow through. Only the last of those records may be large.
-func (q *Queue) Read(after, through ID, records int) ([]Change, error) {
+func (q *Queue) Read(after, through ID, records int) ([]*Change, error) {
 	for {
 		large, err := q.edge("XRANGE", q.large, after.following(), string(through))
 		if err != nil {
@@ -54,18 +53,18 @@ func (q *Queue) edge(command, stream, from, to string) (ID, error) {
 	return ID(reply.Bytes()), err
 }
 
-func (q *Queue) read(stream string, after, through ID, records int) (changes []Change, err error) {
+func (q *Queue) read(stream string, after, through ID, records int) (changes []*Change, err error) {
 	reply, err := q.store.command(stream, "XRANGE", stream, after.following(), string(through), "COUNT", strconv.Itoa(records))
 	for range reply.Len() {
 		reply.Len()
 		id := ID(reply.Bytes())
-		fields := reply.Len() / 2
-		changes = slices.Grow(changes, fields)
-		for range fields {
+		record := make([]Change, reply.Len()/2)
+		for i := range record {
 			key, isChange := bytes.CutPrefix(reply.Bytes(), []byte(q.store.prefix))
 			if value := reply.Bytes(); isChange {
 				entry := decode(value)
-				changes = append(changes, Change{ID: id, Key: string(key), Token: entry.Token, Value: entry.Value})
+				record[i] = Change{ID: id, Key: string(key), Token: entry.Token, Value: entry.Value}
+				changes = append(changes, &record[i])
 			} else if len(changes) > 0 {
 				changes[len(changes)-1].Reason = string(value)
 			}

@@ -10,7 +10,7 @@ var forgetScript = loadScript("forget", true)
 
 // Letter is a change that Postgres has refused.
 type Letter struct {
-	Change
+	*Change
 	// Overtaken is set once Postgres has taken a later change of the same key.
 	Overtaken bool
 }

@@ -3,7 +3,6 @@ package entries
 import (
 	"encoding/binary"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/tidwall/redcon"
@@ -118,23 +117,21 @@ type Duty struct {
 	Holder backend.Token
 }
 
-// Take takes a Duty for d if nobody has it.
-func (s *Store) Take(duty Duty, d time.Duration) bool {
-	holder := string(binary.BigEndian.AppendUint64(nil, uint64(duty.Holder)))
-	reply, _ := s.command(duty.Name, "SET", duty.Name, holder, "NX", "PX", strconv.FormatInt(d.Milliseconds(), 10))
-	return reply.Bytes() != nil
-}
+// Take takes a Duty for d if nobody has it. That works on a full Redis too, which only a flush may relieve.
+func (s *Store) Take(duty Duty, d time.Duration) bool { return s.holdDuty(takeScript, duty, d) }
 
 // Keep reports whether a Duty has been its Holder's without a break, and lets it end d from now.
-func (s *Store) Keep(duty Duty, d time.Duration) (kept bool) {
+func (s *Store) Keep(duty Duty, d time.Duration) bool { return s.holdDuty(keepScript, duty, d) }
+
+func (s *Store) holdDuty(by *script, duty Duty, d time.Duration) (held bool) {
 	s.run(&call{
 		keys: []string{duty.Name},
 		encode: func(buf []byte, p *part) []byte {
-			return redcon.AppendBulkInt(appendWord(keepScript.begin(buf, p, 2), duty.Holder), d.Milliseconds())
+			return redcon.AppendBulkInt(appendWord(by.begin(buf, p, 2), duty.Holder), d.Milliseconds())
 		},
-		decode: func(_ *part, reply link.Reader) { kept = reply.Int() == 1 },
+		decode: func(_ *part, reply link.Reader) { held = reply.Int() == 1 },
 	})
-	return kept
+	return held
 }
 
 // Note returns a plain string, or nil.

@@ -22,6 +22,7 @@ var (
 	settleScript  = loadScript("settle", true)
 	dropScript    = loadScript("drop", true)
 	swapScript    = loadScript("swap", true)
+	takeScript    = loadScript("take", true)
 	keepScript    = loadScript("keep", true)
 	peekScript    = loadScript("peek", false)
 	enqueueScript = loadScript("enqueue", false)

@@ -16,6 +16,10 @@ import (
 const (
 	behindStore = `keyspaces: [{pattern: "kv:{key}", store: kv, write: behind}]`
 	behindShops = `keyspaces: [{pattern: "shop:{id}", table: shops, write: behind, delete: true}]`
+
+	noteUpdates = `CREATE TABLE updates (id int);
+		CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO updates VALUES (NEW.id); RETURN NEW; END';
+		CREATE TRIGGER note AFTER UPDATE ON shops FOR EACH ROW EXECUTE FUNCTION note()`
 )
 
 func TestEveryProxyReadsAQueuedWriteAtOnce(t *testing.T) {
@@ -93,10 +97,7 @@ func TestCountersOnTwoProxiesLoseNoIncrement(t *testing.T) {
 func TestQueuedColumnsAreLaidOverTheRowAndCombined(t *testing.T) {
 	t.Parallel()
 	env := harness.New(t, harness.Options{Redis: persistent()})
-	env.Exec(shops + `UPDATE shops SET visits = 7;
-		CREATE TABLE updates (id int);
-		CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN INSERT INTO updates VALUES (NEW.id); RETURN NEW; END';
-		CREATE TRIGGER note AFTER UPDATE ON shops FOR EACH ROW EXECUTE FUNCTION note()`)
+	env.Exec(shops + `UPDATE shops SET visits = 7;` + noteUpdates)
 	c := env.Start(patient, behindShops).Dial()
 	resume := stallFlush(t, env, "shop:{id}")
 	c.Expect("OK", "SET", "shop:1", `{"name":"new"}`)

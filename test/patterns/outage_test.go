@@ -237,3 +237,32 @@ func TestAQueueLeftByACrashGoesOnlyToItsOwnTable(t *testing.T) {
 	env.Start(patient, `keyspaces: [{pattern: "shop:{id}", table: shops}]`)
 	awaitValue(t, env, "queued old", `SELECT string_agg(name, ' ' ORDER BY id) FROM shops`)
 }
+
+func TestARedisThatTheQueueHasFilledIsStillFlushed(t *testing.T) {
+	t.Parallel()
+	env := harness.New(t, harness.Options{Redis: persistent()})
+	c := env.Start(patient, behindStore).Dial()
+	resume := stallFlush(t, env, "kv:{key}")
+	c.Expect("OK", "SET", "kv:a", "queued")
+	redis(t, env, "CONFIG", "SET", "maxmemory", "1")
+	expectError(t, c, "TRYAGAIN .*OOM", "SET", "kv:a", "refused")
+	resume()
+	awaitValue(t, env, "1", `SELECT count(*) FROM kv WHERE value = 'queued'`)
+	c.Expect("OK", "LEVEE", "SYNC")
+}
+
+func TestALockedRowMakesNoOtherBeWrittenTwice(t *testing.T) {
+	t.Parallel()
+	env := harness.New(t, harness.Options{Redis: persistent(), Postgres: ownPostgres()})
+	env.Exec(shops + noteUpdates)
+	proxy := env.Start(patient, `postgres: {statement_timeout: 1s}`, `keyspaces: [{pattern: "shop:{id}", table: shops, write: behind, changes: none}]`)
+	c := proxy.Dial()
+	resume := stallFlush(t, env, "shop:{id}")
+	require.Equal(t, []string{"OK", "OK"}, pipeline(t, c, `SET shop:1 {"name":"new"}`, `SET shop:2 {"name":"new"}`))
+	commit := hold(t, env, `SELECT FROM shops WHERE id = 2 FOR UPDATE`)
+	resume()
+	proxy.AwaitLog("cannot flush")
+	commit()
+	c.Expect("OK", "LEVEE", "SYNC")
+	require.Equal(t, "1 2", env.Value(`SELECT string_agg(id::text, ' ' ORDER BY id) FROM updates`))
+}

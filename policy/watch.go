@@ -22,6 +22,7 @@ type Watch struct {
 	exists  bool
 	version uint32
 	witness entries.Witness
+	since   entries.Instant // when it got the Witness
 }
 
 // Watch reads the state of keys from Postgres, for a Txn that is written before ctx ends.
@@ -86,7 +87,7 @@ func (k *Keyspace) watchAbsent(ctx context.Context, keys []string) (watches []Wa
 			return err
 		}
 		for i, row := range rows[0] {
-			watches = append(watches, Watch{Ref{k, keys[i]}, row.Exists, row.Version, witnesses[i]})
+			watches = append(watches, Watch{Ref{k, keys[i]}, row.Exists, row.Version, witnesses[i], entries.Now()})
 		}
 		return nil
 	})
@@ -134,7 +135,15 @@ func (w *Watch) holds(s *slot) bool {
 	if w.exists {
 		return !s.changed && s.Exists && s.Version == w.version
 	}
-	return !s.changed && !s.Exists && s.witness == w.witness
+	return !s.changed && !s.Exists && s.witness == w.witness && !w.unheard()
+}
+
+// unheard reports whether a change since the WATCH may have been held up in the feed for more than max_feed_lag.
+// A quicker try is not failed for that, or no key could be created while the feed stalls.
+func (w *Watch) unheard() bool {
+	c, b, now := w.Space.cache, w.Space.binding.Load(), entries.Now()
+	v := b.ledger.last.Load()
+	return now.Sub(w.since) > c.cfg.MaxFeedLag && (v == nil || !c.trusts(b, v, now))
 }
 
 // dismissWitnesses takes the keys that the batch removes, or will let expire, before it commits.

@@ -1,6 +1,7 @@
 package session_test
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -68,6 +69,19 @@ func TestWatchSeesARowComeAndGoThroughTheFeed(t *testing.T) {
 		awaitFeed()
 		play(t, c, tryExec+"(nil)")
 	}
+}
+
+func TestWatchOfAnAbsentKeyDoesNotOutlastAStalledFeed(t *testing.T) {
+	env := deploy(t, harness.Options{})
+	stream := harness.Relay(t, env.Postgres.Addr)
+	proxy := env.Start(`keyspaces: [{pattern: "kv:{key}", store: levee_kv}]`, "max_feed_lag: 2s",
+		fmt.Sprintf("postgres: {replication_url: %q}", env.Postgres.URLVia(stream.Addr, env.Database)))
+	c := proxy.Dial()
+	c.Expect("OK", "WATCH", "kv:x")
+	stream.Silence()
+	env.Exec(`INSERT INTO levee_kv VALUES ('kv:x', '1'); DELETE FROM levee_kv`)
+	proxy.AwaitMetric(3, "levee_feed_lag_seconds")
+	play(t, c, tryExec+"(nil)\nWATCH kv:x => OK\n"+tryExec+"[OK]")
 }
 
 func TestWatchWaitsForARemovalThatIsCommitting(t *testing.T) {

@@ -94,6 +94,9 @@ func newLimiter(perSecond float64) *rate.Limiter {
 // Config returns the keyspace's settings.
 func (k *Keyspace) Config() *config.Keyspace { return k.cfg }
 
+// Prefix returns the literal text that starts all its keys.
+func (k *Keyspace) Prefix() string { return k.prefix }
+
 func (k *Keyspace) behind() bool { return k.cfg.Write == config.WriteBehind }
 
 // Metrics returns the keyspace's counters.

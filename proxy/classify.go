@@ -6,13 +6,11 @@ import (
 	"strings"
 
 	"levee/backend/upstream"
+	"levee/internal/keys"
 	"levee/policy"
 	"levee/proxy/command"
 	"levee/proxy/resp"
 )
-
-// reservedPrefix starts every key that Levee keeps in Redis.
-const reservedPrefix = "levee:"
 
 // Redis's own words.
 const (
@@ -25,7 +23,7 @@ const (
 )
 
 const (
-	errReserved = "ERR keys that start with '" + reservedPrefix + "' are reserved for Levee"
+	errReserved = "ERR keys that start with '" + keys.Reserved + "' are reserved for Levee"
 	errMixed    = "ERR Postgres-backed and passthrough keys cannot be changed or watched in one atomic step; send them separately"
 )
 
@@ -148,7 +146,7 @@ func (s *session) route(keys [][]byte) (backed int, refusal string) {
 	return backed, ""
 }
 
-func reserved(key []byte) bool { return bytes.HasPrefix(key, []byte(reservedPrefix)) }
+func reserved(key []byte) bool { return bytes.HasPrefix(key, []byte(keys.Reserved)) }
 
 func (s *session) crossesSlots(keys [][]byte) bool {
 	for i := 1; i < len(keys) && s.server.topology.Clustered(); i++ {

@@ -10,6 +10,7 @@ import (
 	"levee/backend/link"
 	"levee/backend/topology"
 	"levee/backend/upstream"
+	"levee/internal/keys"
 )
 
 const (
@@ -42,7 +43,7 @@ type cursors struct {
 }
 
 func newCursors(pool *upstream.Pool, redis *topology.Topology, namespace string) *cursors {
-	return &cursors{upstream: pool, topology: redis, prefix: reservedPrefix + namespace + "#cursor:", recent: map[uint64]position{}}
+	return &cursors{upstream: pool, topology: redis, prefix: keys.Reserved + namespace + "#cursor:", recent: map[uint64]position{}}
 }
 
 // advance returns the cursor of a position. Redis may drop the one passed, after time for a client's retry.

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"levee/backend/upstream"
+	"levee/internal/keys"
 	"levee/proxy/command"
 	"levee/proxy/resp"
 )
@@ -146,8 +147,8 @@ func (s *session) checkSortPatterns(args [][]byte) (refusal string) {
 		if !s.user.AllKeys {
 			return "ERR " + strings.ToUpper(string(args[i])) + " option of SORT denied due to insufficient ACL permissions."
 		}
-		if reserved(before) || bytes.HasPrefix([]byte(reservedPrefix), before) {
-			return "ERR a SORT pattern must not be able to name keys that start with '" + reservedPrefix + "', which are reserved for Levee"
+		if reserved(before) || bytes.HasPrefix([]byte(keys.Reserved), before) {
+			return "ERR a SORT pattern must not be able to name keys that start with '" + keys.Reserved + "', which are reserved for Levee"
 		}
 		after, _, _ = bytes.Cut(after, []byte("->"))
 		if space := s.server.cache.Route(slices.Concat(before, []byte("1"), after)); space != nil {

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strconv"
 
-	"levee/internal/keys"
 	"levee/internal/metrics"
 	"levee/policy"
 	"levee/proxy/access"
@@ -38,17 +37,8 @@ func leveeCommands() map[string]*builtin {
 	}
 }
 
-// leadingText returns the literal text that starts a keyspace's keys.
-func leadingText(k *policy.Keyspace) string {
-	pattern, err := keys.Parse(k.Config().Pattern)
-	if err != nil {
-		return ""
-	}
-	return pattern.Prefix()
-}
-
 // covers reports whether a user may see a keyspace whole.
-func covers(user *access.User, k *policy.Keyspace) bool { return user.AllowsAll(leadingText(k)) }
+func covers(user *access.User, k *policy.Keyspace) bool { return user.AllowsAll(k.Prefix()) }
 
 func (s *session) stats([][]byte) {
 	text := formatSection("Levee", s.server.leveeLines())

@@ -107,7 +107,7 @@ func (l *lister) redisPage(count int) (keys [][]byte, err error) {
 
 // enterStore moves to the first key of a store that can match, or past the last store to the end.
 func (l *lister) enterStore(index int) {
-	for index < len(l.stores) && !overlap(leadingText(l.stores[index]), access.Prefix(l.match)) {
+	for index < len(l.stores) && !overlap(l.stores[index].Prefix(), access.Prefix(l.match)) {
 		index++
 	}
 	if l.done = index == len(l.stores) || l.kind != "" && !is([]byte(l.kind), "string"); l.done {

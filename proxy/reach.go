@@ -36,7 +36,7 @@ func newReach(keyspaces []config.Keyspace) (r reach) {
 // It reports false if there can be no such key.
 func (r reach) glob(match string) (string, bool) {
 	prefix := access.Prefix(match)
-	if strings.HasPrefix(prefix, reservedPrefix) {
+	if strings.HasPrefix(prefix, keys.Reserved) {
 		return "", false
 	}
 	if !slices.ContainsFunc(r.stored, func(stored string) bool { return strings.HasPrefix(prefix, stored) }) {

@@ -10,9 +10,6 @@ import (
 	"levee/internal/keys"
 )
 
-// reservedPrefix starts the names of Levee's own keys in Redis.
-const reservedPrefix = "levee:"
-
 // KeyBounds returns Bounds as keys.NewCodec takes them.
 func (k *Keyspace) KeyBounds() map[string]keys.Bound {
 	bounds := make(map[string]keys.Bound, len(k.Bounds))
@@ -98,8 +95,8 @@ func (p *Problems) checkWrites(k *Keyspace, cluster bool) {
 }
 
 func (p *Problems) checkPattern(k *Keyspace, pattern *keys.Pattern, earlier []*keys.Pattern) {
-	if strings.HasPrefix(pattern.Prefix(), reservedPrefix) {
-		p.add("pattern", fmt.Sprintf("pattern %q is under %s, which is reserved for Levee's own keys", pattern, reservedPrefix), "choose another prefix")
+	if strings.HasPrefix(pattern.Prefix(), keys.Reserved) {
+		p.add("pattern", fmt.Sprintf("pattern %q is under %s, which is reserved for Levee's own keys", pattern, keys.Reserved), "choose another prefix")
 	}
 	if k.kind() == table && len(pattern.Names()) == 0 {
 		p.add("pattern", fmt.Sprintf("pattern %q has no placeholder to pick a row", pattern), `name the columns of a unique key, as in "shop:{id}"`)

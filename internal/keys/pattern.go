@@ -9,6 +9,9 @@ import (
 	"strings"
 )
 
+// Reserved starts the name of every key that Levee keeps in Redis.
+const Reserved = "levee:"
+
 // separator ends every placeholder but one that takes text and ends its pattern.
 const separator = ':'
 

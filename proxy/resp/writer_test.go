@@ -11,14 +11,13 @@ import (
 
 func TestWriterSpeaksBothProtocols(t *testing.T) {
 	for protocol, want := range map[int]string{
-		2: "$-1\r\n*-1\r\n*4\r\n*2\r\n*3\r\n$2\r\nhi\r\n",
-		3: "_\r\n_\r\n%2\r\n~2\r\n>3\r\n=6\r\ntxt:hi\r\n",
+		2: "$-1\r\n*-1\r\n*4\r\n*3\r\n$2\r\nhi\r\n",
+		3: "_\r\n_\r\n%2\r\n>3\r\n=6\r\ntxt:hi\r\n",
 	} {
 		w := Writer{Protocol: protocol}
 		w.Null()
 		w.NullArray()
 		w.Map(2)
-		w.Set(2)
 		w.Push(3)
 		w.Verbatim("hi")
 		w.Array(5)

@@ -1,8 +1,6 @@
 package entries
 
 import (
-	"math"
-	"strconv"
 	"strings"
 
 	"github.com/tidwall/redcon"
@@ -102,40 +100,4 @@ func (q *Queue) Len() (int64, error) {
 func (q *Queue) length(stream string) (int64, error) {
 	reply, err := q.store.command(stream, "XLEN", stream)
 	return reply.Int(), err
-}
-
-// ID is the id of a stream's record.
-type ID string
-
-func (id ID) split() (at, sequence int64) {
-	first, second, _ := strings.Cut(string(id), "-")
-	at, _ = strconv.ParseInt(first, 10, 64)
-	sequence, _ = strconv.ParseInt(second, 10, 64)
-	return at, sequence
-}
-
-// following is the start of the range that comes after id, or of the whole stream if id is empty.
-func (id ID) following() string {
-	if id == "" {
-		return "-"
-	}
-	return "(" + string(id)
-}
-
-// Time is when the record was added, on Redis's clock.
-func (id ID) Time() int64 {
-	at, _ := id.split()
-	return at
-}
-
-// End is an ID that follows those of the same millisecond, in any stream.
-func (id ID) End() ID {
-	return ID(strconv.FormatInt(id.Time(), 10) + "-" + strconv.FormatInt(math.MaxInt64, 10))
-}
-
-// After reports whether the record was added after the other.
-func (id ID) After(other ID) bool {
-	at, sequence := id.split()
-	otherAt, otherSequence := other.split()
-	return at > otherAt || at == otherAt && sequence > otherSequence
 }

@@ -17,7 +17,7 @@ const fedKeyspaces = `keyspaces: [{pattern: "shop:{id}", table: shops, value: na
 func TestPassthroughLeavesADemotedPrimaryWhoseAddressHasMoved(t *testing.T) {
 	env := deploy(t, harness.Options{})
 	address, via := env.RelayRedis()
-	proxy := start(t, env, via)
+	proxy := env.Start(fedKeyspaces, via)
 	c, subscriber := proxy.Dial(), proxy.Dial()
 	subscriber.Expect("[subscribe news 1]", "SUBSCRIBE", "news")
 	play(t, c, "HELLO 3 => ...\nSET x old => OK")
@@ -28,8 +28,10 @@ func TestPassthroughLeavesADemotedPrimaryWhoseAddressHasMoved(t *testing.T) {
 	address.Retarget(next.Addr)
 	harness.Dial(t, env.Redis.Addr).Expect("OK", "REPLICAOF", "127.0.0.1", launch.Port(next.Addr))
 	harness.Await(t, "a write to be taken", func() bool { return c.Do("SET", "x", "new").Text == "OK" })
-	harness.Dial(t, next.Addr).Expect("new", "GET", "x")
+	primary := harness.Dial(t, next.Addr)
+	primary.Expect("new", "GET", "x")
 	requireClosed(t, subscriber.Conn)
+	harness.Await(t, "the feed's election to move", func() bool { return len(primary.Do("KEYS", "*#feed*").Items) > 0 })
 }
 
 func TestEveryConnectionSignsInAsAUserWithoutPassword(t *testing.T) {

@@ -68,6 +68,6 @@ func TestAServerWithoutHelloDoesNotGiveThePasswordAway(t *testing.T) {
 	env := deploy(t, harness.Options{Redis: launch.RedisOptions{Password: "hunter2", Config: []string{`rename-command HELLO ""`}}})
 	proxy := env.StartUnready(keyspaces)
 	refusal := proxy.Dial().Do("GET", "x").Text
-	require.Contains(t, refusal, "does not take HELLO")
+	require.Regexp(t, "does not take HELLO|NOAUTH", refusal) // Valkey asks for a password first
 	require.NotContains(t, refusal+proxy.Log(), "hunter2")
 }

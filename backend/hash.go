@@ -11,11 +11,13 @@ import (
 // Field returns one column of a value as HGET shows it. A NULL is not ok. The text is part of value
 // unless it had to be unescaped.
 func (s *Shape) Field(value, name []byte) (text []byte, ok bool) {
-	raw := member(value, name)
+	// Columns stand in order, so the search starts a little before the place that an even spread would give this one.
+	at := s.index(name, 0)
+	raw := member(value, name, len(value)*max(at-1, 0)/max(len(s.Fields), 1)*7/8)
 	if raw == nil || isNull(raw) {
 		return nil, false
 	}
-	return s.text(name, raw, 0), true
+	return s.text(name, raw, max(at, 0)), true
 }
 
 // All yields the name and text of each column of a value that is not NULL, as HGETALL shows them.

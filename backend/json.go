@@ -48,14 +48,17 @@ func members(object []byte) iter.Seq2[[]byte, []byte] {
 	}
 }
 
-// member returns the raw value of an object's member, or nil.
-func member(object, name []byte) []byte {
+// member returns the raw value of an object's member, or nil. It is found soonest just after the offset guess.
+func member(object, name []byte, guess int) []byte {
 	// In a compact object, a search finds a plain name sooner than a walk. What it finds cannot lie
 	// in a string, whose quotes are escaped, nor in a nested object if no brace comes before it.
 	var room [72]byte
 	if len(name) > 0 && len(name) <= len(room)-4 && unicode.IsLetter(rune(name[0])) && !bytes.ContainsAny(name, `"\`) {
 		opening := append(append(append(room[:0], `,"`...), name...), `":`...)
-		at := bytes.Index(object, opening)
+		at := guess + bytes.Index(object[guess:], opening)
+		if at < guess {
+			at = bytes.Index(object[:min(guess+len(opening), len(object))], opening)
+		}
 		if start := at + len(opening); at > 0 && start < len(object) && object[start] > ' ' && bytes.IndexByte(object[1:at], '{') < 0 {
 			end := valueEnd(object, start)
 			return object[start:end:end]

@@ -18,6 +18,8 @@ func TestMemberIsNotMisledByLookalikes(t *testing.T) {
 		`{"a":0,"n": 8}`:                       `8`,
 		`{"a":0,"x,\"n":9,"b":"\\","n":false}`: `false`,
 	} {
-		require.Equal(t, want, string(member([]byte(object), []byte("n"))), object)
+		for guess := range len(object) + 1 {
+			require.Equal(t, want, string(member([]byte(object), []byte("n"), guess)), "%s from %d", object, guess)
+		}
 	}
 }

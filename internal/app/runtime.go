@@ -10,10 +10,11 @@ import (
 )
 
 const (
-	paceEvery = 250 * time.Millisecond
-	// leastGCPercent keeps a full near cache and its garbage under twice the cache's bound.
+	paceEvery      = 250 * time.Millisecond
 	leastGCPercent = 70
 	mostHeadroom   = 32 << 20
+	// ownMargin is what Go may take beyond twice the near cache. The program's code takes the rest of 64 MiB.
+	ownMargin = 32 << 20
 )
 
 // limitThreads runs Go code on one thread where there are only two cores. The second would mostly be woken
@@ -25,16 +26,17 @@ func limitThreads() {
 }
 
 // paceCollector gives the heap room for one tick's garbage, up to mostHeadroom. Go's default room is the size of
-// the live heap: a busy proxy with a small cache would collect dozens of times a second. GOGC overrides this.
-func paceCollector(ctx context.Context) {
-	if os.Getenv("GOGC") != "" {
+// the live heap: a busy proxy with a small cache would collect dozens of times a second. It also holds the process
+// to twice the near cache plus 64 MiB, unless what is live needs more. GOGC or GOMEMLIMIT overrides all this.
+func paceCollector(ctx context.Context, nearCache int64) {
+	if os.Getenv("GOGC") != "" || os.Getenv("GOMEMLIMIT") != "" {
 		return
 	}
 	samples := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}, {Name: "/gc/heap/live:bytes"}}
 	ticker := time.NewTicker(paceEvery)
 	defer ticker.Stop()
 	metrics.Read(samples)
-	for percent := 0; ; {
+	for percent, limit := int64(0), int64(0); ; {
 		before := samples[0].Value.Uint64()
 		select {
 		case <-ctx.Done():
@@ -42,11 +44,21 @@ func paceCollector(ctx context.Context) {
 		case <-ticker.C:
 		}
 		metrics.Read(samples)
-		headroom, live := min(samples[0].Value.Uint64()-before, mostHeadroom), max(samples[1].Value.Uint64(), 4<<20)
-		// Each change stops the world, so small ones are not made.
-		if next := max(int(100*headroom/live), leastGCPercent); 4*next > 5*percent || 5*next < 4*percent {
-			percent = next
-			debug.SetGCPercent(percent)
+		headroom, live := int64(min(samples[0].Value.Uint64()-before, mostHeadroom)), int64(max(samples[1].Value.Uint64(), 4<<20))
+		if moves(&percent, max(100*headroom/live, leastGCPercent)) {
+			debug.SetGCPercent(int(percent))
+		}
+		if moves(&limit, max(2*nearCache+ownMargin, live+live/4+ownMargin/2)) {
+			debug.SetMemoryLimit(limit)
 		}
 	}
+}
+
+// moves takes a setting's next value if it differs by a tenth, since each change stops the world.
+func moves(setting *int64, next int64) bool {
+	if 10*max(next-*setting, *setting-next) <= *setting {
+		return false
+	}
+	*setting = next
+	return true
 }

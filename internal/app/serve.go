@@ -81,7 +81,7 @@ func (s *Service) Run(ctx context.Context) (err error) {
 	s.start(ctx, s.Config)
 	pacing, stopPacing := context.WithCancel(ctx)
 	defer stopPacing()
-	tasks.Go(func() { paceCollector(pacing) })
+	tasks.Go(func() { paceCollector(pacing, int64(s.Config.NearCache)) })
 	failed := make(chan error, 2)
 	tasks.Go(func() { failed <- s.proxy.Serve() })
 	tasks.Go(func() { failed <- web.Serve(adminPort) })

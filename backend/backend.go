@@ -5,6 +5,7 @@ package backend
 
 import (
 	"context"
+	"time"
 
 	"levee/internal/config"
 )
@@ -55,6 +56,7 @@ type Source interface {
 	Shape() *Shape
 	// Load returns one Row per key, from one query, and Postgres's clock at a moment of that query.
 	Load(ctx context.Context, keys []string) (rows []Row, now int64, err error)
+	Pace() Pace
 	// Count estimates the number of rows.
 	Count(ctx context.Context) (int64, error)
 	// Scan passes every key whose row meets the SQL condition where (all, if empty) to each, in chunks.
@@ -62,12 +64,15 @@ type Source interface {
 	Scan(ctx context.Context, where string, each func(keys []string) error) error
 }
 
+// Pace is how long Postgres has lately worked on each key of a large batch, and taken over a commit.
+type Pace struct{ Load, Write, Commit time.Duration }
+
 // Store is the Source of a store keyspace.
 type Store interface {
 	Source
 	// List returns live keys of this keyspace that sort after the given one, in order, looking at up
 	// to limit rows. next continues the listing, and is nil at its end. A nil after starts it.
-	List(ctx context.Context, after []byte, limit int) (keys []string, next []byte, err error)
+	List(ctx context.Context, after []byte, limit int) (keys [][]byte, next []byte, err error)
 	// Size counts the live keys of this keyspace.
 	Size(ctx context.Context) (int64, error)
 	// Reap deletes up to limit expired rows.
@@ -105,7 +110,8 @@ type Tx interface {
 	// what Apply returned, final holds every Target's rows as committed; otherwise it is nil.
 	Commit(ctx context.Context) (final [][]Row, err error)
 	// Rollback ends a transaction that is still open, and otherwise does nothing.
-	Rollback(ctx context.Context)
+	// It reports whether the transaction has held its locks until now.
+	Rollback(ctx context.Context) (held bool)
 }
 
 // Write is a transaction of Levee's as the change feed saw it, with one key for each event in one keyspace.

@@ -3,6 +3,7 @@ package policy
 import (
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"levee/backend/entries"
 )
@@ -23,23 +24,29 @@ type barrier struct {
 	mu      sync.Mutex
 	waiting queue
 	idle    []*trip
+	// quickest is the shortest recent round trip. The others include this proxy's own work.
+	quickest time.Duration
 }
 
-// maxTrips lets the reads that just miss a barrier go without waiting for its return.
-const maxTrips = 4
+// One more barrier may be under way for each tripEvery of the way to Redis and back. So the reads that
+// just miss one do not wait long, and a Redis that is close by gets few.
+const (
+	tripEvery = 100 * time.Microsecond
+	maxTrips  = 8
+)
 
 // trip is one barrier, and the clients that it answers.
 type trip struct {
 	probe   *entries.Barrier
 	clients queue
-	sent    entries.Instant
+	sent    time.Time
 }
 
 // queue is a list of clients, linked through their next.
 type queue struct{ first, last *Client }
 
 func (b *barrier) init(c *Cache) {
-	b.cache, b.wake = c, make(chan struct{}, 1)
+	b.cache, b.wake, b.quickest = c, make(chan struct{}, 1), maxTrips*tripEvery
 	for range maxTrips {
 		t := &trip{}
 		t.probe, b.idle = entries.NewBarrier(func() { b.returned(t) }), append(b.idle, t)
@@ -51,9 +58,14 @@ func (b *barrier) recent(now entries.Instant) bool {
 	return now.Sub(entries.Instant(b.proven.Load())) < b.cache.cfg.MaxStaleness
 }
 
+// maySend needs mu held.
+func (b *barrier) maySend() bool {
+	return len(b.idle) > 0 && time.Duration(maxTrips-len(b.idle))*tripEvery <= b.quickest
+}
+
 func (b *barrier) await(cl *Client) {
 	b.mu.Lock()
-	due := b.waiting.first == nil && len(b.idle) > 0
+	due := b.waiting.first == nil && b.maySend()
 	if b.waiting.first == nil {
 		b.waiting.first = cl
 	} else {
@@ -79,12 +91,12 @@ func (b *barrier) sendAll() {
 
 func (b *barrier) send() {
 	b.mu.Lock()
-	if b.waiting.first == nil || len(b.idle) == 0 {
+	if b.waiting.first == nil || !b.maySend() {
 		b.mu.Unlock()
 		return
 	}
 	t := b.idle[len(b.idle)-1]
-	t.clients, t.sent, b.waiting, b.idle = b.waiting, entries.Now(), queue{}, b.idle[:len(b.idle)-1]
+	t.clients, t.sent, b.waiting, b.idle = b.waiting, time.Now(), queue{}, b.idle[:len(b.idle)-1]
 	b.mu.Unlock()
 	b.cache.redis.Send(t.probe)
 }
@@ -92,7 +104,8 @@ func (b *barrier) send() {
 func (b *barrier) returned(t *trip) {
 	b.mu.Lock()
 	cl := t.clients.first
-	b.proven.Store(max(b.proven.Load(), int64(t.sent)))
+	b.proven.Store(max(b.proven.Load(), int64(entries.At(t.sent))))
+	b.quickest = min(time.Since(t.sent), b.quickest+b.quickest/1024+time.Microsecond/10)
 	t.clients, b.idle = queue{}, append(b.idle, t)
 	b.mu.Unlock()
 

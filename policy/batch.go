@@ -17,6 +17,7 @@ type slot struct {
 
 	needed  bool // a Step or a watch reads the row
 	known   bool // the Row is the key's whole state
+	locked  bool // the row was there to be locked
 	changed bool // a Step has changed it
 	dirty   bool // the Row is a change that has not been sent on
 	round   int  // the batch's round when the Row was read
@@ -51,6 +52,7 @@ type batch struct {
 	slots   map[Ref]*slot
 	need    Need
 	now     int64
+	marking int64 // how long the marks took, in milliseconds; Postgres's clock was read at most that long before theirs
 	// mayRebind makes a value that does not fit the Shape end the batch, so that the catalog can be read again.
 	mayRebind bool
 

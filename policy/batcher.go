@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"math"
 	"slices"
 	"sync"
 	"time"
@@ -14,6 +15,8 @@ const (
 	maxBatch = 1024
 	// patience is how long a running batch holds up the next.
 	patience = 20 * time.Millisecond
+	// maxShares is how many batches may run before a full one waits its turn.
+	maxShares = 4
 )
 
 var (
@@ -23,12 +26,13 @@ var (
 
 // request is something that waits in a batcher.
 type request interface {
-	weight() int // its keys
+	weight() int // its keys, of which one with a large value counts for several
 	fail(err error)
 }
 
 type waiting[R request] struct {
 	request R
+	weight  int
 	since   entries.Instant
 }
 
@@ -36,8 +40,8 @@ type waiting[R request] struct {
 type lane struct{ since entries.Instant } // when its batch started; 0 between batches
 
 // batcher turns requests into batches: a batch is whatever arrived while the one before it ran. A lane whose
-// batch is slow gives up its place to a new one, so slow work spreads over as many connections as admission
-// allows, and quick work stays in few, large batches.
+// batch is slow, or has a full share waiting behind it, gives up its place to a new one. So slow work spreads over
+// as many connections as admission allows, and quick work stays in few, large batches.
 type batcher[R request] struct {
 	cache *Cache
 	// space bounds the queue and counts what is shed. Without it, the queue is bounded only by the clients.
@@ -45,12 +49,18 @@ type batcher[R request] struct {
 	// tenant, if set, is admitted to Postgres before each batch is taken.
 	tenant *tenant
 	limit  func() int
+	// share, if set, is how many keys make a batch that is worth running beside the others.
+	share func() int
+	// abreast is how many batches of any size may run at once.
+	abreast int
 	// run must call leave as soon as it no longer needs Postgres. It owns the slice.
 	run func(batch []R, leave func())
 
 	mu      sync.Mutex
 	queue   []waiting[R]
+	keys    int   // in queue
 	active  *lane // nil if there is none
+	running int   // batches
 	crowd   crowd
 	ticking bool
 	stuck   bool // requests have timed out, and no batch has been taken since
@@ -73,7 +83,8 @@ func (b *batcher[R]) add(requests ...R) {
 		room = 0
 	}
 	for _, r := range requests[:room] {
-		b.queue = append(b.queue, waiting[R]{r, now})
+		w := waiting[R]{r, r.weight(), now}
+		b.queue, b.keys = append(b.queue, w), b.keys+w.weight
 	}
 	b.staff()
 	b.mu.Unlock()
@@ -93,8 +104,8 @@ func (b *batcher[R]) staff() {
 		b.stuck = false
 		return
 	}
-	b.crowd.count(len(b.queue))
-	if b.active == nil {
+	b.crowd.count(b.company())
+	if b.active == nil || b.overtakes() {
 		l := &lane{}
 		b.active = l
 		b.cache.spawn(func() { b.work(l) })
@@ -105,6 +116,22 @@ func (b *batcher[R]) staff() {
 	}
 }
 
+// full reports whether a share is waiting. The caller holds mu.
+func (b *batcher[R]) full() bool { return b.share != nil && b.keys >= b.share() }
+
+// company is the queue's length, as the crowd sees it: a full share waits for nobody. The caller holds mu.
+func (b *batcher[R]) company() int {
+	if b.full() {
+		return math.MaxInt
+	}
+	return len(b.queue)
+}
+
+// overtakes reports whether the queue should not wait for the active lane's batch. The caller holds mu.
+func (b *batcher[R]) overtakes() bool {
+	return b.active.since != 0 && (b.running < maxShares && b.full() || b.running < b.abreast && b.keys > 0)
+}
+
 func (b *batcher[R]) tick() {
 	now := entries.Now()
 	var late []R
@@ -113,6 +140,7 @@ func (b *batcher[R]) tick() {
 		b.active = nil
 	}
 	for b.space != nil && len(b.queue) > 0 && now.Sub(b.queue[0].since) > b.cache.cfg.Postgres.QueueTimeout {
+		b.keys -= b.queue[0].weight
 		late, b.queue, b.stuck = append(late, b.queue[0].request), b.queue[1:], true
 	}
 	b.ticking = false
@@ -147,7 +175,7 @@ func (b *batcher[R]) work(l *lane) {
 // gather waits briefly for the clients of the last batch to come back.
 func (b *batcher[R]) gather() {
 	b.mu.Lock()
-	complete := b.crowd.await(len(b.queue))
+	complete := b.crowd.await(b.company())
 	b.mu.Unlock()
 	if complete == nil {
 		return
@@ -163,17 +191,20 @@ func (b *batcher[R]) gather() {
 
 func (b *batcher[R]) take(l *lane) []R {
 	room := b.limit()
+	if b.share != nil {
+		room = min(room, b.share())
+	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	batch := make([]R, 0, min(len(b.queue), room))
 	for _, w := range b.queue {
-		if room -= w.request.weight(); room < 0 && len(batch) > 0 {
+		if room -= w.weight; room < 0 && len(batch) > 0 {
 			break
 		}
-		batch = append(batch, w.request)
+		batch, b.keys = append(batch, w.request), b.keys-w.weight
 	}
 	b.queue = slices.Delete(b.queue, 0, len(batch))
-	l.since, b.stuck = entries.Now(), false
+	l.since, b.stuck, b.running = entries.Now(), false, b.running+1
 	b.staff()
 	return batch
 }
@@ -182,9 +213,11 @@ func (b *batcher[R]) take(l *lane) []R {
 func (b *batcher[R]) rest(l *lane) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	l.since = 0
+	l.since, b.running = 0, b.running-1
 	if b.active == l && len(b.queue) == 0 {
 		b.active = nil
+	} else if b.active != nil && b.overtakes() {
+		b.active = l
 	}
 	return b.active == l
 }

@@ -108,3 +108,19 @@ func TestAnOpenBreakerFailsTheQueue(t *testing.T) {
 	b.send(1)
 	require.Equal(t, down, <-b.failed)
 }
+
+func TestAFullShareOvertakes(t *testing.T) {
+	b := newBench(t, config.Postgres{MaxQueries: 100, MaxQueue: 100, QueueTimeout: time.Hour})
+	b.share, b.ticking = fixed(5), true // with no ticks, no batch counts as slow
+	b.send(1)
+	require.Equal(t, []int{1}, <-b.started)
+	for range maxShares - 1 {
+		b.send(2, 3)
+		require.Equal(t, []int{2, 3}, <-b.started)
+	}
+	b.send(4, 1, 2)
+	require.Equal(t, 3, b.depth())
+	b.proceed <- struct{}{}
+	require.Equal(t, []int{4, 1}, <-b.started)
+	require.Equal(t, 1, b.depth())
+}

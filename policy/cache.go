@@ -72,7 +72,10 @@ func Open(o Options) *Cache {
 	c.admission.free = o.Config.Postgres.MaxQueries
 	c.locked.keys, c.locked.turn = map[Ref]int{}, make(chan struct{}, 1)
 	c.breaker.suspect = make(chan struct{}, 1)
-	c.fetcher = batcher[*Cell]{cache: c, limit: fixed(maxBatch), run: func(cells []*Cell, _ func()) { c.fetch(cells) }}
+	c.fetcher = batcher[*Cell]{
+		cache: c, limit: fixed(maxBatch), share: fixed(fetchShare), abreast: 2,
+		run: func(cells []*Cell, _ func()) { c.fetch(cells) },
+	}
 	c.barrier.init(c)
 	listener := &listener{cache: c, prefix: entries.Prefix(o.Config.Namespace)}
 	c.redis = entries.Open(o.Redis, o.Config.Namespace, listener, o.Log)

@@ -122,9 +122,8 @@ func (c *Cache) markLength() time.Duration { return 3 * c.cfg.Postgres.Statement
 
 // startMarks stops every proxy from serving or keeping copies of the batch's keys, by the time that marked returns.
 //
-// What a batch reads must be read under its marks: the feed's drop of a later change has to find the lease.
-// A batch that only writes holds the lock of every row that it will cache, so no change can come between,
-// and its marks travel while Postgres works.
+// The marks travel while Postgres works. The feed's drop of a later change has to find their lease, so a batch
+// caches only rows whose locks it holds until then.
 func (b *batch) startMarks() (marked func() error, err error) {
 	c := b.cache
 	bindings := make([]*binding, len(b.targets)) // as they are now, since the transaction may bind again
@@ -137,17 +136,16 @@ func (b *batch) startMarks() (marked func() error, err error) {
 			return nil, unchanged(err) // without Redis, Postgres is not troubled
 		}
 	}
+	started := entries.Now()
 	marked = sync.OnceValue(func() (err error) {
 		for i := 0; i < len(bindings) && err == nil; i++ {
 			if bindings[i] != nil {
 				err = c.mark(b.targets[i], bindings[i])
 			}
 		}
+		b.marking = int64(entries.Now()-started) + 1
 		return unchanged(err)
 	})
-	if b.need != NeedNothing {
-		return marked, marked()
-	}
 	go marked() //nolint:errcheck // The batch's own call waits for this one, and gets its error.
 	return marked, nil
 }
@@ -169,7 +167,7 @@ func (b *batch) settle(committed bool) (err error) {
 		}
 		var values []entries.Value
 		if committed && t.mode == config.WriteThrough {
-			values = b.stored(t, func(i int) int64 { return t.grants[i].At })
+			values = b.stored(t, func(i int) int64 { return t.grants[i].At - b.marking })
 		} else {
 			values = make([]entries.Value, len(t.slots))
 		}
@@ -190,9 +188,14 @@ func (b *batch) stored(t *target, at func(i int) int64) []entries.Value {
 	if t.rebound || t.binding.shape.Audited {
 		return values // they were read under other columns than the stamp's, or with no audit
 	}
+	room := maxApply // one command takes them all to Redis, so the rest are left to be loaded
 	for i, s := range t.slots {
-		// An expiry means nothing without Postgres's clock, and the blind delete of an absent row has held no lock.
-		if s.known && (s.Expires == 0 || b.now != 0) && (s.Exists || b.need != NeedNothing) {
+		if len(s.Value) > room {
+			continue
+		}
+		room -= len(s.Value)
+		// An expiry means nothing without Postgres's clock, and a row that was absent throughout has had no lock.
+		if s.known && (s.Expires == 0 || b.now != 0) && (s.locked || s.changed && s.Exists) {
 			values[i] = t.space.cacheable(s.Row, b.now, at(i))
 		}
 	}

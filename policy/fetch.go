@@ -52,7 +52,9 @@ func (c *Cache) fetch(cells []*Cell) {
 		if err == nil {
 			v = vs.of(b)
 		}
-		cell.copy, cell.proven = f.copy, false
+		if cell.copy, cell.proven = f.copy, false; f.copy != nil {
+			k.noteValue(f.copy.value)
+		}
 		switch {
 		case err != nil && k.queues():
 			cell.fail(backend.Errorf(backend.Down, "write: behind needs Redis, since Postgres may be behind: %w", err))
@@ -112,7 +114,7 @@ func (c *Cache) record(key string, raw []byte, t *entries.Tenure) finding {
 	f := finding{stamp: e.Stamp, writing: e.MarkedUntil != 0}
 	if e.Hard != 0 {
 		f.copy = newCopy(&e, t)
-		c.near.put(key, f.copy)
+		c.near.offer(key, f.copy)
 	}
 	if e.LeasedUntil != 0 {
 		if left := e.LeasedUntil - t.Clock(); left > 0 {

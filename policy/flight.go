@@ -50,7 +50,7 @@ func (l *loader) init(k *Keyspace) {
 		l.size.Store(1) // until its cost is known
 	}
 	l.batches = batcher[*flight]{
-		cache: k.cache, space: k, tenant: &tenant{}, run: l.load,
+		cache: k.cache, space: k, tenant: &tenant{}, run: l.load, share: k.loadShare,
 		limit: func() int { return int(l.size.Load()) },
 	}
 }
@@ -140,7 +140,7 @@ func (l *loader) land(flights ...*flight) {
 	l.submit(queued)
 }
 
-func (f *flight) weight() int { return 1 }
+func (f *flight) weight() int { return f.loader.space.keyWeight() }
 
 // fail ends a flight that could not run.
 func (f *flight) fail(err error) {
@@ -162,6 +162,7 @@ func (f *flight) failCells(err error) {
 // answer gives a loaded row to the flight's reads.
 func (f *flight) answer(row backend.Row, now int64, leased bool) {
 	k := f.loader.space
+	k.noteValue(row.Value)
 	results := k.metrics.Bypasses
 	if leased {
 		results = k.metrics.Misses

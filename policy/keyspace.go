@@ -28,6 +28,8 @@ type Keyspace struct {
 	rebinding sync.Mutex
 	used      atomic.Bool // Postgres has been read since the catalog was
 
+	valueSize atomic.Int64 // of late
+
 	loads   loader
 	writes  batcher[*job] // those that need Postgres
 	notices batcher[*job] // those that need only Redis: write: aside and write: behind
@@ -73,7 +75,7 @@ func (c *Cache) newKeyspace(cfg *config.Keyspace) (*Keyspace, error) {
 	k.backlog.Store(&backlog{})
 	k.queued, k.awaited = make(chan struct{}, 1), make(chan struct{}, 1)
 	k.loads.init(k)
-	k.writes = batcher[*job]{cache: c, space: k, tenant: &tenant{}, limit: fixed(maxBatch), run: c.commit}
+	k.writes = batcher[*job]{cache: c, space: k, tenant: &tenant{}, limit: fixed(maxBatch), share: k.writeShare, run: c.commit}
 	k.notices = batcher[*job]{cache: c, space: k, limit: fixed(maxBatch), run: c.commit}
 	k.unflushed = batcher[*Cell]{cache: c, limit: fixed(maxBatch), run: k.readFlushed}
 	if cfg.Write == config.WriteBehind {

@@ -2,7 +2,9 @@ package policy
 
 import (
 	"bytes"
+	"math/rand/v2"
 	"sync/atomic"
+	"time"
 	"unsafe"
 
 	"github.com/maypok86/otter/v2"
@@ -48,17 +50,31 @@ func (c *nearCopy) live() bool { return !c.gone.Load() && c.tenure.Live() }
 type nearCache struct {
 	copies  *otter.Cache[string, *nearCopy] // nil if the near cache is off
 	largest int
+	evicted atomic.Int64 // the Instant at which a copy last made room for another
 }
+
+const (
+	// A near cache that has evicted within fullFor takes one in admitOneIn of the values that are read. Most would be
+	// evicted unread, at a cost above that of reading them from Redis, while a hot key soon gets its turn.
+	fullFor    = time.Second
+	admitOneIn = 8
+)
 
 func newNearCache(size int64) *nearCache {
 	if size == 0 {
 		return &nearCache{}
 	}
-	return &nearCache{largest: int(size / 8), copies: otter.Must(&otter.Options[string, *nearCopy]{
-		MaximumWeight:    uint64(size),
-		Weigher:          func(key string, c *nearCopy) uint32 { return uint32(len(key) + cap(c.value) + copyOverhead) },
-		OnAtomicDeletion: func(e otter.DeletionEvent[string, *nearCopy]) { e.Value.gone.Store(true) },
-	})}
+	n := &nearCache{largest: int(size / 8)}
+	n.copies = otter.Must(&otter.Options[string, *nearCopy]{
+		MaximumWeight: uint64(size),
+		Weigher:       func(key string, c *nearCopy) uint32 { return uint32(len(key) + cap(c.value) + copyOverhead) },
+		OnAtomicDeletion: func(e otter.DeletionEvent[string, *nearCopy]) {
+			if e.Value.gone.Store(true); e.WasEvicted() {
+				n.evicted.Store(int64(entries.Now()))
+			}
+		},
+	})
+	return n
 }
 
 // borrow views bytes as a string for the length of a lookup.
@@ -76,6 +92,13 @@ func (n *nearCache) get(key string) *nearCopy {
 func (n *nearCache) put(key string, c *nearCopy) {
 	if n.copies != nil && len(c.value) <= n.largest {
 		n.copies.Set(key, c)
+	}
+}
+
+// offer is put for a value, which a full near cache may pass over. An older copy of its key is the same, or has been invalidated.
+func (n *nearCache) offer(key string, c *nearCopy) {
+	if entries.Now().Sub(entries.Instant(n.evicted.Load())) >= fullFor || rand.IntN(admitOneIn) == 0 {
+		n.put(key, c)
 	}
 }
 

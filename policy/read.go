@@ -146,7 +146,7 @@ func (cell *Cell) finish() {
 	}
 }
 
-func (cell *Cell) weight() int { return 1 }
+func (cell *Cell) weight() int { return cell.Space.keyWeight() }
 
 func (cell *Cell) fail(err error) {
 	cell.Err = unchanged(err)

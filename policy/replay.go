@@ -94,7 +94,7 @@ func (k *Keyspace) replay(change *entries.Change) *Txn {
 	}
 	txn := &Txn{}
 	if !change.Exists || !change.Partial && k.cfg.Table != "" {
-		txn = k.deletion([]string{change.Key})
+		txn = k.deletion([][]byte{[]byte(change.Key)})
 	}
 	if change.Exists {
 		txn.Steps = append(txn.Steps, Step{keys, need, func(cells []*Cell) { cells[0].Put(change.Value.Value, change.Expires) }})

@@ -28,19 +28,19 @@ func (k *Keyspace) readStore(ctx context.Context, work func(backend.Store) error
 }
 
 // List pages through a store's keys, as backend.Store does. It leaves out those that another pattern wins.
-func (c *Cache) List(ctx context.Context, k *Keyspace, after []byte, limit int) (keys []string, next []byte, err error) {
+func (c *Cache) List(ctx context.Context, k *Keyspace, after []byte, limit int) (keys [][]byte, next []byte, err error) {
 	err = k.readStore(ctx, func(s backend.Store) error {
 		keys, next, err = s.List(ctx, after, limit)
 		return err
 	})
-	return slices.DeleteFunc(keys, func(key string) bool { return c.Route([]byte(key)) != k }), next, err
+	return slices.DeleteFunc(keys, func(key []byte) bool { return c.Route(key) != k }), next, err
 }
 
 // Size counts a store's keys.
 func (c *Cache) Size(ctx context.Context, k *Keyspace) (size int64, err error) {
 	shared := slices.ContainsFunc(c.Keyspaces(), func(other *Keyspace) bool { return other != k && other.cfg.Store == k.cfg.Store })
 	for after := []byte(nil); shared; {
-		var keys []string
+		var keys [][]byte
 		keys, after, err = c.List(ctx, k, after, 8*maxBatch)
 		if size += int64(len(keys)); after == nil {
 			return size, err
@@ -71,14 +71,14 @@ func (c *Cache) Flush(ctx context.Context, k *Keyspace) error {
 	return nil
 }
 
-func (k *Keyspace) deletion(keys []string) *Txn {
+func (k *Keyspace) deletion(keys [][]byte) *Txn {
 	step := Step{Keys: make([]Ref, len(keys)), Run: func(cells []*Cell) {
 		for _, cell := range cells {
 			cell.Delete()
 		}
 	}}
 	for i, key := range keys {
-		step.Keys[i] = Ref{k, key}
+		step.Keys[i] = Ref{k, string(key)}
 	}
 	return &Txn{Steps: []Step{step}}
 }

@@ -31,7 +31,7 @@ type transaction struct {
 }
 
 // transact runs the batch against Postgres, again after a lost race or a change of schema. The caller has
-// been admitted. mayCommit is asked while the keys are held, just before the commit.
+// been admitted. mayCommit is asked while the keys are held, just before the commit or the rollback.
 func (b *batch) transact(ctx context.Context, m manner, mayCommit func() error) (err error) {
 	for range maxTries {
 		b.mayRebind = !m.rebound
@@ -73,14 +73,19 @@ func (x *transaction) try(mayCommit func() error) error {
 			return err
 		}
 	}
-	if x.sends == 0 {
-		return nil
-	}
 	if err := x.dismissWitnesses(); err != nil {
 		return err
 	}
 	if err := mayCommit(); err != nil {
 		return err
+	}
+	if x.sends == 0 {
+		if !x.tx.Rollback(x.ctx) {
+			for _, s := range x.slots {
+				s.locked = false // Postgres may have ended the transaction before the marks were set
+			}
+		}
+		return nil
 	}
 	final, err := x.tx.Commit(x.ctx)
 	x.learnAll(final)
@@ -94,7 +99,7 @@ func (x *transaction) plan() (backend.Plan, error) {
 	tables := 0
 	for _, t := range x.targets {
 		for _, s := range t.slots {
-			s.Row, s.Err, s.touched, s.known, s.changed, s.dirty, s.round = backend.Row{}, nil, false, false, false, false, 0
+			*s = slot{Cell: Cell{Space: s.Space, Key: s.Key}, key: s.key, target: t, needed: s.needed}
 		}
 		if t.mode != config.WriteThrough && !t.needed {
 			continue
@@ -124,6 +129,11 @@ func (x *transaction) read() (err error) {
 			return err
 		}
 		x.learnAll(rows)
+		for _, t := range x.planned {
+			for _, s := range t.slots {
+				s.locked = s.Exists && !t.binding.shape.Partial // a policy may let a row be read but not locked
+			}
+		}
 		if err := x.readWitnesses(); err != nil {
 			return err
 		}

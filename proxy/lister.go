@@ -62,9 +62,12 @@ func (l *lister) page(count int) ([][]byte, error) {
 	return l.storePage(count)
 }
 
-// visible hides Levee's keys, and a key that is not where the client's commands would look for it.
-func (l *lister) visible(key []byte, in *policy.Keyspace) bool {
-	return !reserved(key) && l.session.user.Allows(key) && l.session.server.cache.Route(key) == in
+// allowed hides Levee's keys, and those that are not the user's.
+func (l *lister) allowed(key []byte) bool { return !reserved(key) && l.session.user.Allows(key) }
+
+// visible also hides a key in Redis that the client's commands would look for in Postgres.
+func (l *lister) visible(key []byte) bool {
+	return l.allowed(key) && l.session.server.cache.Route(key) == nil
 }
 
 func (l *lister) redisPage(count int) (keys [][]byte, err error) {
@@ -93,7 +96,7 @@ func (l *lister) redisPage(count int) (keys [][]byte, err error) {
 	reply.Len()
 	l.at.Cursor, _ = strconv.ParseUint(string(reply.Bytes()), 10, 64)
 	for range reply.Len() {
-		if key := reply.Bytes(); l.visible(key, nil) && (match == l.match || access.Match(l.match, key)) {
+		if key := reply.Bytes(); l.visible(key) && (match == l.match || access.Match(l.match, key)) {
 			keys = append(keys, bytes.Clone(key))
 		}
 	}
@@ -127,16 +130,11 @@ func (l *lister) storePage(count int) (keys [][]byte, err error) {
 		l.enterStore(index)
 		return nil, nil
 	}
-	store := l.stores[index]
-	found, next, err := l.session.server.cache.List(l.session.ctx, store, l.at.After, count)
+	keys, next, err := l.session.server.cache.List(l.session.ctx, l.stores[index], l.at.After, count)
 	if err != nil {
 		return nil, err
 	}
-	for _, text := range found {
-		if key := []byte(text); access.Match(l.match, key) && l.visible(key, store) {
-			keys = append(keys, key)
-		}
-	}
+	keys = slices.DeleteFunc(keys, func(key []byte) bool { return !l.allowed(key) || !access.Match(l.match, key) })
 	prefix := access.Prefix(l.match)
 	if l.at.After = next; next == nil || string(next[:min(len(next), len(prefix))]) > prefix {
 		l.enterStore(index + 1)

@@ -146,7 +146,7 @@ func (s *session) randomKey([][]byte) {
 		if err != nil {
 			break // The listing reports it.
 		}
-		if key := reply.Bytes(); key != nil && l.visible(key, nil) {
+		if key := reply.Bytes(); key != nil && l.visible(key) {
 			s.out.Bulk(key)
 			return
 		}

@@ -13,6 +13,7 @@ import (
 
 	"levee/backend"
 	"levee/backend/topology"
+	"levee/internal/keys"
 )
 
 // Listener hears what makes tracked reads obsolete.
@@ -52,7 +53,7 @@ func (Deaf) Lost() {}
 func Open(redis *topology.Topology, namespace string, listener Listener, log *slog.Logger) *Store {
 	s := &Store{
 		redis: redis, listener: listener, log: log,
-		prefix: Prefix(namespace), control: "levee:" + namespace + "#",
+		prefix: Prefix(namespace), control: keys.Reserved + namespace + "#",
 	}
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	s.nodes.Store(&map[string]*node{})
@@ -81,7 +82,7 @@ func (s *Store) Close() {
 }
 
 // Prefix is what precedes a key in the name of its entry.
-func Prefix(namespace string) string { return "levee:" + namespace + ":" }
+func Prefix(namespace string) string { return keys.Reserved + namespace + ":" }
 
 // Name returns the Redis name of something that is no entry.
 func (s *Store) Name(label string) string { return s.control + label }

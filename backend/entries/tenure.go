@@ -16,6 +16,9 @@ var origin = time.Now().Add(-time.Second)
 // Now returns the current Instant.
 func Now() Instant { return Instant(time.Since(origin) / time.Millisecond) }
 
+// At returns the Instant of a result of time.Now.
+func At(t time.Time) Instant { return Instant(t.Sub(origin) / time.Millisecond) }
+
 // Add returns the Instant d later.
 func (i Instant) Add(d time.Duration) Instant { return i + Instant(d.Milliseconds()) }
 

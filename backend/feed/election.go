@@ -13,6 +13,7 @@ import (
 	goredis "github.com/redis/go-redis/v9"
 
 	"levee/backend"
+	"levee/internal/keys"
 )
 
 const (
@@ -66,7 +67,7 @@ type election struct {
 }
 
 func newElection(redis goredis.UniversalClient, namespace string) *election {
-	return &election{redis: redis, prefix: "levee:" + namespace + "#feed{feed}:", id: rand.Text()}
+	return &election{redis: redis, prefix: keys.Reserved + namespace + "#feed{feed}:", id: rand.Text()}
 }
 
 func (e *election) run(ctx context.Context, script *goredis.Script, subject string, args ...string) *goredis.Cmd {

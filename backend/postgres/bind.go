@@ -216,7 +216,7 @@ func (b *binder) mapping(shape *backend.Shape, rows []backend.Watch, rendering s
 	} else if _, err := keys.NewCodec(shape.Pattern, shape.Parts, b.keyspace.KeyBounds()); err != nil {
 		b.problem("bounds", err.Error(), "")
 	}
-	m := mapping{db: b.db, shape: shape, codec: codec, writable: b.writes(), announces: b.hasFeed() && b.server.MayAnnounce}
+	m := mapping{db: b.db, shape: shape, codec: codec, pace: new(pace), writable: b.writes(), announces: b.hasFeed() && b.server.MayAnnounce}
 	if b.audits {
 		shape.Audited, m.audit = true, newAudit(shape, b.db.log)
 	}

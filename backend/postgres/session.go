@@ -89,12 +89,11 @@ func (db *DB) acquire(ctx context.Context) (session, error) {
 	return session{}, backend.Errorf(backend.Busy, "no connection to Postgres is free: %w", err)
 }
 
-// release rolls back what is open and returns the connection.
-func (s session) release(ctx context.Context) {
+// release rolls back what is open and returns the connection. It reports whether Postgres confirmed a rollback.
+func (s session) release(ctx context.Context) (rolledBack bool) {
 	if !s.spoilt && s.pg.TxStatus() != 'I' {
-		if _, err := s.exchange(context.WithoutCancel(ctx), answerTimeout, []statement{rollback}); err != nil {
-			s.spoilt = true
-		}
+		_, err := s.exchange(context.WithoutCancel(ctx), answerTimeout, []statement{rollback})
+		rolledBack, s.spoilt = err == nil, s.spoilt || err != nil
 	}
 	if s.suspectOthers {
 		s.db.pool.Reset()
@@ -104,6 +103,7 @@ func (s session) release(ctx context.Context) {
 	} else {
 		s.held.Release()
 	}
+	return rolledBack
 }
 
 var (

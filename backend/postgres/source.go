@@ -4,6 +4,7 @@ import (
 	"context"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/cespare/xxhash/v2"
 	"github.com/jackc/pgx/v5/pgtype"
@@ -56,6 +57,7 @@ type mapping struct {
 	announces bool // a write's Token is of use to the feed, and may be sent
 	// lockOrder lists placeholders in the order of the table's unique key; nil where the whole key counts.
 	lockOrder []int
+	pace      *pace
 	audit     *audit // nil unless the Shape is Audited
 }
 
@@ -130,8 +132,15 @@ func load(ctx context.Context, s source, keys []string, run func(context.Context
 	rows := make([]backend.Row, len(keys))
 	var now int64
 	reads := s.read(keys, false, func(i int, row backend.Row) { rows[i] = live(row, now) })
+	var worked time.Duration
+	if worthTiming(len(keys)) {
+		reads = timed(reads, &worked)
+	}
 	if err := run(ctx, append([]statement{clockInto(&now)}, s.common().audit.around(reads, rows)...)...); err != nil {
 		return nil, 0, err
+	}
+	if worked != 0 {
+		s.common().pace.load.note(worked / time.Duration(len(keys)))
 	}
 	return rows, now, nil
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/binary"
 	"encoding/hex"
+	"slices"
 
 	"github.com/jackc/pgx/v5/pgtype"
 
@@ -14,7 +15,7 @@ import (
 
 const (
 	askedKeys = "unnest($1::bytea[]) WITH ORDINALITY AS asked(key, ordinal)"
-	unexpired = "(expires_at IS NULL OR expires_at >= date_trunc('milliseconds', statement_timestamp()) + interval '1 millisecond')"
+	unexpired = "(expires_at IS NULL OR expires_at >= (SELECT date_trunc('milliseconds', statement_timestamp()) + interval '1 millisecond'))"
 )
 
 var storeTypes = []uint32{pgtype.ByteaOID, pgtype.TimestamptzOID}
@@ -27,7 +28,7 @@ type store struct {
 	// prefixOnly is set where every such row is of this keyspace.
 	prefixOnly bool
 
-	lockSQL, upsertSQL, insertSQL string
+	listSQL, lockSQL, upsertSQL, insertSQL string
 }
 
 func newStore(m mapping) (source, error) {
@@ -42,6 +43,8 @@ func newStore(m mapping) (source, error) {
 	}
 	lookup := "SELECT ordinal, found.* FROM " + askedKeys + ", LATERAL (SELECT xmin, value, expires_at FROM " + m.table + " t WHERE t.key = asked.key OFFSET 0"
 	s.shape.SQL, s.lockSQL = lookup+") found", lookup+" FOR NO KEY UPDATE) found"
+	// One array costs both sides less than a row for each key.
+	s.listSQL = "SELECT ARRAY(SELECT key FROM " + m.table + " WHERE key >= $1 AND " + s.listed + " ORDER BY key LIMIT $2)"
 
 	insert := "INSERT INTO " + m.table + " (key, value, expires_at) SELECT * FROM unnest($1::bytea[], $2::bytea[], $3::timestamptz[]) ON CONFLICT (key) DO "
 	const returning = " RETURNING key, " + ownVersion + ", value, expires_at"
@@ -139,29 +142,23 @@ func (s *store) Scan(ctx context.Context, where string, each func(keys []string)
 	return walk.all(ctx, each)
 }
 
-func (s *store) List(ctx context.Context, after []byte, limit int) (keys []string, next []byte, err error) {
+func (s *store) List(ctx context.Context, after []byte, limit int) (keys [][]byte, next []byte, err error) {
 	limit = max(limit, 1)
 	from := []byte{}
 	if after != nil {
 		from = append(bytes.Clone(after), 0)
 	}
-	rows := 0
 	err = s.db.run(ctx, statement{
-		sql:  "SELECT key FROM " + s.table + " WHERE key >= $1 AND " + s.listed + " ORDER BY key LIMIT $2",
-		args: [][]byte{from, int64Arg(int64(limit))}, binary: true,
-		row: func(values [][]byte) {
-			if rows++; rows == limit {
-				next = bytes.Clone(values[0])
-			}
-			if s.owns(values[0]) {
-				keys = append(keys, string(values[0]))
-			}
-		},
+		sql: s.listSQL, args: [][]byte{from, int64Arg(int64(limit))}, binary: true,
+		row: func(values [][]byte) { keys = array(bytes.Clone(values[0])).elements() },
 	})
 	if err != nil {
 		return nil, nil, err
 	}
-	return keys, next, nil
+	if len(keys) == limit {
+		next = bytes.Clone(keys[limit-1])
+	}
+	return slices.DeleteFunc(keys, func(key []byte) bool { return !s.owns(key) }), next, nil
 }
 
 func (s *store) Size(ctx context.Context) (size int64, err error) {
@@ -171,7 +168,7 @@ func (s *store) Size(ctx context.Context) (size int64, err error) {
 		return number([]byte(count)), err
 	}
 	for after := []byte(nil); ; {
-		var keys []string
+		var keys [][]byte
 		keys, after, err = s.List(ctx, after, scanChunk)
 		if size += int64(len(keys)); after == nil {
 			return size, err

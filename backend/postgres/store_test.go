@@ -80,7 +80,10 @@ func TestKeyspacesThatShareAStoreListTheirOwnLiveKeys(t *testing.T) {
 			for after, more := []byte(nil), true; more; more = after != nil {
 				keys, next, err := store.List(f.Context(), after, 1)
 				require.NoError(f, err)
-				listed, after = append(listed, keys...), next
+				for _, key := range keys {
+					listed = append(listed, string(key))
+				}
+				after = next
 			}
 			assert.Equal(f, want, listed)
 			scanned, err := f.scan(store, "")

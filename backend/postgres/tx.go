@@ -33,6 +33,10 @@ type tx struct {
 	spent   bool
 	now     int64 // 0 until the clock is read
 
+	keys   int // in all targets
+	timing bool
+	worked time.Duration // by Postgres on them, if timing
+
 	known     []map[string]presence // by target
 	announced bool
 	// disturbed is set once a write may have changed rows other than as it returned them.
@@ -44,15 +48,19 @@ func (db *DB) Begin(plan backend.Plan) backend.Tx {
 	t := &tx{db: db, plan: plan}
 	for _, target := range plan.Targets {
 		s, ok := target.Source.(source)
-		t.spent = t.spent || !ok
+		t.spent, t.keys = t.spent || !ok, t.keys+len(target.Keys)
 		t.foreign = t.foreign || ok && s.common().writable && s.common().swallows
 		t.sources, t.known = append(t.sources, s), append(t.known, make(map[string]presence, len(target.Keys)))
 	}
+	t.timing = worthTiming(t.keys)
 	return t
 }
 
 // send makes a round trip, which opens the transaction if it is the first. An error ends the transaction.
 func (t *tx) send(ctx context.Context, statements ...statement) (err error) {
+	if t.timing {
+		statements = timed(statements, &t.worked)
+	}
 	if t.foreign {
 		// A plan that is kept would outlive the table's size at this moment.
 		for i := range statements {
@@ -212,6 +220,7 @@ func (t *tx) Commit(ctx context.Context) (final [][]backend.Row, err error) {
 	if err := sendable(ctx, nil); err != nil {
 		return nil, err
 	}
+	started := time.Now()
 	answered, err := t.session.exchange(ctx, t.db.timeout, []statement{commit})
 	switch {
 	case answered == 0 && provesRollback(err):
@@ -222,12 +231,15 @@ func (t *tx) Commit(ctx context.Context) (final [][]backend.Row, err error) {
 		// A cancel request ends the wait for a synchronous standby, and COMMIT then reports success.
 		return nil, backend.Errorf(backend.Uncertain, "the write may not be durable: its commit took too long")
 	}
+	if pace := t.sources[0].common().pace; t.worked != 0 {
+		pace.write.note(t.worked / time.Duration(t.keys))
+		pace.commit.note(time.Since(started))
+	}
 	return final, nil
 }
 
-func (t *tx) Rollback(ctx context.Context) {
-	if t.session.conn != nil {
-		t.session.release(ctx)
-	}
+func (t *tx) Rollback(ctx context.Context) (held bool) {
+	held = t.session.conn != nil && t.session.release(ctx)
 	t.session, t.spent = session{}, true
+	return held
 }

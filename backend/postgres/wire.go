@@ -14,12 +14,14 @@ const (
 	lastMillis  = 9_223_371_331_200_000 - 1 + epochMillis
 )
 
-// array is a one-dimensional array parameter in Postgres's binary format, which needs no escaping.
+// array is a one-dimensional array in Postgres's binary format, which needs no escaping.
 type array []byte
+
+const arrayHeader = 20
 
 // newArray starts an array, to which exactly length elements must be added.
 func newArray(element uint32, length int) array {
-	a := make(array, 0, 20+16*length)
+	a := make(array, 0, arrayHeader+16*length)
 	for _, word := range [...]uint32{1, 1, element, uint32(length), 1} { // dimensions, may hold NULL, type, length, lower bound
 		a = binary.BigEndian.AppendUint32(a, word)
 	}
@@ -46,6 +48,20 @@ func (a array) expiry(millis int64) array {
 		return a.null()
 	}
 	return a.int64((min(max(millis, 1), lastMillis) - epochMillis) * 1000)
+}
+
+// elements returns slices of an array that Postgres has sent, which holds no NULL.
+func (a array) elements() [][]byte {
+	if len(a) < arrayHeader {
+		return nil // an empty one has no dimension
+	}
+	all := make([][]byte, binary.BigEndian.Uint32(a[12:]))
+	a = a[arrayHeader:]
+	for i := range all {
+		end := 4 + binary.BigEndian.Uint32(a)
+		all[i], a = a[4:end:end], a[end:]
+	}
+	return all
 }
 
 func textArray(element uint32, values []string) array {
@@ -90,5 +106,9 @@ func param(i int) string { return "$" + strconv.Itoa(i+1) }
 
 // clockInto reads Postgres's clock.
 func clockInto(now *int64) statement {
-	return statement{sql: "SELECT clock_timestamp()", binary: true, row: func(values [][]byte) { *now = decodeTime(values[0]) }}
+	return clock(func(values [][]byte) { *now = decodeTime(values[0]) })
+}
+
+func clock(row func(values [][]byte)) statement {
+	return statement{sql: "SELECT clock_timestamp()", binary: true, row: row}
 }

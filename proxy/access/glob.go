@@ -10,7 +10,9 @@ func Match(pattern string, text []byte) bool {
 	for t < len(text) {
 		if p < len(pattern) {
 			if pattern[p] == '*' {
-				p++
+				if p++; p == len(pattern) {
+					return true
+				}
 				afterStar, starEnd = p, t
 				continue
 			}

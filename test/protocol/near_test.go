@@ -86,3 +86,21 @@ func TestNamespaceBelongsToOneDatabase(t *testing.T) {
 	require.Contains(t, log, "bound to another database")
 	warm(t, env.Start(patient, keyspaces(shops), elsewhere, "namespace: other"), "shop:1", "elsewhere")
 }
+
+func TestAFullNearCacheStillTakesAHotKey(t *testing.T) {
+	env := deploy(t, harness.Options{})
+	p := env.Start(patient, keyspaces(shops), "near_cache: 32KiB")
+	c := p.Dial()
+	for range 2 {
+		for id := 2; id <= 1000; id++ {
+			c.Expect(nameOf(id), "GET", key("shop", id))
+		}
+	}
+	for _, name := range []string{"first", "second"} {
+		c.Expect("OK", "SET", "shop:1", name)
+		for before, tries := reads(p, "near_hit"), 0; reads(p, "near_hit") == before; tries++ {
+			require.Less(t, tries, 300)
+			c.Expect(name, "GET", "shop:1")
+		}
+	}
+}

@@ -185,3 +185,41 @@ func TestProxyKilledBetweenCommitAndSettle(t *testing.T) {
 	writer.Kill()
 	reader.Dial().Expect("new", "GET", "shop:1")
 }
+
+// A command's marks travel while it reads Postgres. These tests hold them back until SQL has changed the row,
+// and the feed has found nothing to drop.
+func TestLateMarksCacheOnlyRowsThatStayedLocked(t *testing.T) {
+	for name, c := range map[string]struct {
+		key, condition string
+		change         string
+	}{
+		"an absent row has no lock": {"shop:2000", "XX", `INSERT INTO shops VALUES (2000, 'by SQL')`},
+		"the transaction is ended": {"shop:1", "NX", `SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+			WHERE datname = current_database() AND state = 'idle in transaction'; UPDATE shops SET name = 'by SQL' WHERE id = 1`},
+	} {
+		t.Run(name, func(t *testing.T) {
+			env := deploy(t, harness.Options{})
+			link, viaLink := env.RelayRedis()
+			p := env.Start(patient, keyspaces(shops), viaLink)
+			gate := link.HoldRequest(c.key)
+			w := ask(p, "SET", c.key, "never", c.condition)
+			reach(t, gate)
+			harness.Await(t, "the read", func() bool { return sessions(t, env, "state = 'idle in transaction'") == 1 })
+			env.Exec(c.change)
+			gate.Release()
+			require.False(t, w.Receive().IsError())
+			p.Dial().Expect("by SQL", "GET", c.key)
+		})
+	}
+}
+
+func TestARefusedConditionKeepsItsRowCached(t *testing.T) {
+	env := deploy(t, harness.Options{})
+	p := env.Start(patient, keyspaces(shops))
+	c := p.Dial()
+	c.Expect("0", "SETNX", "shop:1", "never")
+	c.Expect("1", "DEL", "shop:2")
+	c.Expect("shop 1", "GET", "shop:1")
+	c.Expect("0", "EXISTS", "shop:2")
+	require.Zero(t, loads(p))
+}

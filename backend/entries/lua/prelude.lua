@@ -23,7 +23,7 @@ local function putValue(key, value)
   if hard >= FOREVER then
     call('SET', key, value)
   else
-    call('SET', key, value, 'PXAT', hard)
+    call('SET', key, value, 'PXAT', string.format('%d', hard)) -- Redis would print it as a float, which is slow
   end
 end
 

@@ -62,3 +62,33 @@ func (b *buffer) discard(n int) {
 		*b = buffer{}
 	}
 }
+
+// chainLink is the size of a chain's blocks.
+const chainLink = 128 << 10
+
+// chain is a queue of bytes that may grow long. It moves nothing as it grows, and gives memory back as it shrinks.
+type chain struct{ blocks []buffer }
+
+func (c *chain) append(p []byte) {
+	for len(p) > 0 {
+		if len(c.blocks) == 0 || len(c.blocks[len(c.blocks)-1].block) >= chainLink {
+			c.blocks = append(c.blocks, buffer{})
+		}
+		last := &c.blocks[len(c.blocks)-1]
+		n := min(len(p), chainLink-len(last.block))
+		last.append(p[:n], false)
+		p = p[n:]
+	}
+}
+
+func (c *chain) empty() bool { return len(c.blocks) == 0 }
+
+// first returns the next bytes of a chain that is not empty.
+func (c *chain) first() []byte { return c.blocks[0].bytes() }
+
+// discard drops n of the bytes that first returned.
+func (c *chain) discard(n int) {
+	if c.blocks[0].discard(n); c.blocks[0].len() == 0 {
+		c.blocks = c.blocks[1:]
+	}
+}

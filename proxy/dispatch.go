@@ -8,7 +8,11 @@ func (s *session) dispatch() bool {
 	}
 	s.followSettings()
 	limits, run, r := s.allowance.Load().Limits, &s.run, &s.request
-	for len(s.unread) > 0 && len(run.ops) < s.window && len(run.args) < maxRunArgs {
+	mostArgs := maxRunArgs
+	if s.server.crowded() {
+		mostArgs = crowdedRunArgs
+	}
+	for len(s.unread) > 0 && len(run.ops) < s.window && len(run.args) < mostArgs {
 		args, used, err := s.parser.Next(s.unread, run.args, limits)
 		if err != nil && len(run.ops) == 0 {
 			s.out.Failure(err)

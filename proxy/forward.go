@@ -97,20 +97,6 @@ func (r *relay) Fail(err error) {
 	s.Resume()
 }
 
-// pass hands one of Redis's replies on, a large one without gathering it first.
-func (s *session) pass(raw []byte) {
-	if len(s.out.Buf)+len(raw) < member.flushAt {
-		s.out.Raw(raw)
-		return
-	}
-	s.flush()
-	if len(raw) < member.flushAt {
-		s.out.Raw(raw)
-	} else {
-		s.wire.send(raw)
-	}
-}
-
 func (s *session) answerCall(call *upstream.Call, readOnly bool) {
 	switch {
 	case call.Err == nil:

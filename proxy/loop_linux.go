@@ -3,7 +3,6 @@ package proxy
 import (
 	"cmp"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -55,15 +54,20 @@ func (l *eventLoop) hangBell() (err error) {
 	return unix.EpollCtl(l.epoll, unix.EPOLL_CTL_ADD, l.bell, &unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLET, Fd: int32(l.bell)})
 }
 
-// adopt takes conn's descriptor away from Go's poller, and closes conn.
+// adopt takes conn's descriptor away from Go's poller, and closes conn. One without a descriptor gets a stream.
 func (l *eventLoop) adopt(s *session, conn net.Conn) error {
-	fd, err := duplicate(conn)
+	source, ok := conn.(syscall.Conn)
+	if !ok {
+		startStream(s, conn)
+		return nil
+	}
+	fd, err := duplicate(source)
 	_ = conn.Close()
 	if err != nil {
 		return err
 	}
 	t := &socket{loop: l, session: s, fd: fd}
-	s.wire = t
+	s.attach(t)
 	l.mu.Lock()
 	l.sockets[int32(fd)] = t
 	l.mu.Unlock()
@@ -76,11 +80,7 @@ func (l *eventLoop) adopt(s *session, conn net.Conn) error {
 	return err
 }
 
-func duplicate(conn net.Conn) (fd int, err error) {
-	source, ok := conn.(syscall.Conn)
-	if !ok {
-		return 0, errors.New("the connection has no file descriptor")
-	}
+func duplicate(source syscall.Conn) (fd int, err error) {
 	raw, err := source.SyscallConn()
 	if err != nil {
 		return 0, err

@@ -14,6 +14,8 @@ const (
 	windowBytes  = 1 << 20
 	// maxRunArgs ends a run of commands that have many keys each.
 	maxRunArgs = 4096
+	// While the runs of all sessions have more than crowdedAt arguments, a new one is short, to bound their memory.
+	crowdedAt, crowdedRunArgs = 256 << 10, 32
 )
 
 // op is one command of a run.
@@ -63,7 +65,16 @@ func (s *session) join(r *request) bool {
 	return r.class == classWrite && s.joinWrite(r) || r.class == classForward && s.joinForward(r)
 }
 
+func (s *Server) crowded() bool { return s.runArgs.Load() > crowdedAt }
+
+// count sets the session's part of the Server's runArgs.
+func (s *session) count(args int) {
+	s.server.runArgs.Add(int64(args - s.counted))
+	s.counted = args
+}
+
 func (s *session) startRun() {
+	s.count(len(s.run.args))
 	if s.run.ops[0].class == classForward {
 		s.startForward()
 	} else {
@@ -78,6 +89,7 @@ func (s *session) answerRun() bool {
 	if len(run.ops) == 0 {
 		return false
 	}
+	s.borrowOutput()
 	before, flushAt := len(s.out.Buf), s.allowance.Load().flushAt
 	for ; run.answered < len(run.ops) && len(s.out.Buf) < flushAt; run.answered++ {
 		switch o := &run.ops[run.answered]; {
@@ -97,6 +109,7 @@ func (s *session) answerRun() bool {
 
 func (s *session) endRun() {
 	r := &s.run
+	s.count(0)
 	if r.lane != nil {
 		r.lane.Return()
 		r.lane = nil

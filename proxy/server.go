@@ -18,7 +18,6 @@ import (
 	"levee/backend/upstream"
 	"levee/internal/config"
 	"levee/internal/metrics"
-	"levee/internal/rawio"
 	"levee/policy"
 	"levee/proxy/access"
 )
@@ -58,6 +57,7 @@ type Server struct {
 
 	stopped  chan struct{}
 	stopping sync.Once
+	runArgs  atomic.Int64   // in the runs under way
 	live     sync.WaitGroup // sessions
 	tasks    sync.WaitGroup // the sweeper, and the goroutines that sessions start
 
@@ -144,10 +144,14 @@ func (s *Server) admit(conn net.Conn) error {
 	s.lastID++
 	client := newSession(s, s.lastID, conn, now)
 	if now.tls != nil {
-		startStream(client, tls.Server(rawio.Wrap(conn), now.tls))
-	} else if err := s.loop.adopt(client, conn); err != nil {
+		client.tls = newSecured(client, conn, now.tls)
+	}
+	if err := s.loop.adopt(client, conn); err != nil {
 		client.cancel()
 		return err
+	}
+	if client.tls != nil {
+		s.tasks.Go(client.tls.handshake)
 	}
 	s.sessions[client.id] = client
 	s.live.Add(1)

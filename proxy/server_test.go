@@ -2,9 +2,13 @@ package proxy
 
 import (
 	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"maps"
+	"net"
 	"strings"
 	"testing"
 	"time"
@@ -70,4 +74,89 @@ func TestShutdownCutsAClientThatNeverReads(t *testing.T) {
 	cancel()
 	require.ErrorIs(t, server.Shutdown(ctx), context.Canceled)
 	require.Zero(t, server.Clients())
+}
+
+// socketPair returns a client, and a connection to it that hides its descriptor, as on a platform without epoll.
+func socketPair(t *testing.T) (client *net.TCPConn, served net.Conn) {
+	t.Helper()
+	listener, err := listen("127.0.0.1:0")
+	require.NoError(t, err)
+	defer listener.Close()
+	client = harness.Dial(t, listener.Addr().String()).Conn.Conn.(*net.TCPConn)
+	served, err = listener.Accept()
+	require.NoError(t, err)
+	return client, struct{ net.Conn }{served}
+}
+
+// dribble writes a byte at a time, while it is on.
+type dribble struct {
+	net.Conn
+	on bool
+}
+
+func (d *dribble) Write(p []byte) (n int, err error) {
+	for ; d.on && n < len(p) && err == nil; n++ {
+		_, err = d.Conn.Write(p[n : n+1])
+	}
+	rest, restErr := d.Conn.Write(p[n:])
+	return n + rest, errors.Join(err, restErr)
+}
+
+func TestEveryTransportCarriesTheSameBytes(t *testing.T) {
+	certs := harness.Certificates(t)
+	for _, c := range []struct {
+		stream bool
+		tls    uint16
+	}{{true, 0}, {true, tls.VersionTLS13}, {false, tls.VersionTLS12}, {false, tls.VersionTLS13}} {
+		t.Run(fmt.Sprintf("%+v", c), func(t *testing.T) {
+			server := newBareServer(t, nil)
+			var socket *net.TCPConn
+			if c.tls != 0 {
+				require.NoError(t, server.Reload(&config.Config{TLS: &config.TLS{Cert: certs.CertFile, Key: certs.KeyFile}}))
+			}
+			if c.stream {
+				var served net.Conn
+				socket, served = socketPair(t)
+				require.NoError(t, server.admit(served))
+			} else {
+				socket = harness.Dial(t, server.Addr().String()).Conn.Conn.(*net.TCPConn)
+			}
+			slow := &dribble{Conn: socket, on: true}
+			client := harness.NewConn(slow)
+			if settings := certs.Client(); c.tls != 0 {
+				settings.ServerName, settings.MaxVersion = "localhost", c.tls
+				client = harness.NewConn(tls.Client(slow, settings))
+			}
+			reply, err := client.Call("PING")
+			require.NoError(t, err)
+			require.Equal(t, "PONG", reply.Text)
+
+			slow.on = false
+			large := strings.Repeat("0123456789", 1<<20)
+			require.NoError(t, client.WriteRaw(harness.Encode("ECHO", large)+harness.Encode("ECHO", "last")))
+			require.NoError(t, socket.CloseWrite())
+			for _, want := range []string{large, "last"} {
+				reply, err = client.ReadReply()
+				require.NoError(t, err)
+				require.True(t, reply.Text == want) //nolint:testifylint // A diff would be megabytes.
+			}
+			_, err = client.ReadReply()
+			require.ErrorIs(t, err, io.EOF)
+		})
+	}
+}
+
+func TestAnUnfinishedHandshakeEndsWithItsConnection(t *testing.T) {
+	certs := harness.Certificates(t)
+	server := newBareServer(t, nil)
+	require.NoError(t, server.Reload(&config.Config{TLS: &config.TLS{Cert: certs.CertFile, Key: certs.KeyFile}}))
+	for _, sent := range []string{"", "\x16\x03\x01\x02", "PING\r\n"} {
+		c := harness.Dial(t, server.Addr().String())
+		require.NoError(t, c.WriteRaw(sent))
+		require.NoError(t, c.Conn.Conn.(*net.TCPConn).CloseWrite())
+		_, err := io.ReadAll(c.Conn.Conn)
+		require.NoError(t, err)
+	}
+	harness.Await(t, "the sessions to end", func() bool { return server.Clients() == 0 })
+	harness.Dial(t, server.Addr().String()) // Shutdown must not wait for this one.
 }

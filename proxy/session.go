@@ -25,6 +25,7 @@ const turnLength = 256
 type session struct {
 	server        *Server
 	wire          transport
+	tls           *secured // wire, if that is TLS
 	id            int64
 	local, remote net.Addr
 	born          time.Duration // by the server's uptime
@@ -60,6 +61,7 @@ type session struct {
 	next       func(*session) // continues the request under way
 	ending     bool           // no more commands are taken
 	window     int            // the most commands in one run
+	counted    int            // among the Server's runArgs
 	settings   *settings
 	client     policy.Client
 	tx         *transaction // nil unless keys are watched or MULTI is open
@@ -200,6 +202,7 @@ func (s *session) drive() {
 
 // expect announces a request, which must call Resume once. Until then the driver may touch nothing more.
 func (s *session) expect(next func(*session)) {
+	s.returnOutput()
 	s.next = next
 	s.pending.Add(1)
 }
@@ -240,20 +243,14 @@ func (s *session) step() bool {
 		return true
 	}
 	s.flush()
+	s.returnOutput()
 	return s.rest(stuck)
 }
 
-// stuck reports whether the client is behind with its reading. Waiting input raises the bound, so that
-// a long pipeline of commands with short replies keeps moving.
+// stuck reports whether the client is behind with its reading. The kernel's buffer is all that it gets,
+// but waiting input raises the bound, so that a long pipeline of commands with short replies keeps moving.
 func (s *session) stuck() bool {
-	return s.wire.unsent() > s.allowance.Load().backlog+s.offered/2
-}
-
-func (s *session) flush() {
-	if len(s.out.Buf) > 0 {
-		s.wire.send(s.out.Buf)
-		s.out.Buf = s.out.Buf[:0]
-	}
+	return s.wire.unsent() > s.offered/2
 }
 
 // rest gives up the driver's role, and what memory it can, unless there is news.
@@ -275,7 +272,7 @@ func (s *session) rest(stuck bool) (more bool) {
 		return true
 	}
 	if idle {
-		s.release()
+		s.release(s.server.crowded())
 		s.workspace = nil
 	}
 	over := s.ending || s.hungUp && !stuck
@@ -298,6 +295,7 @@ func (s *session) rest(stuck bool) (more bool) {
 
 // retire releases what a closed session holds elsewhere. Its driver never leaves.
 func (s *session) retire() {
+	s.count(0)
 	if s.watcher != nil {
 		s.watcher.Close()
 	}

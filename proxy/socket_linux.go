@@ -20,7 +20,7 @@ type socket struct {
 	mu                               sync.Mutex // held for every use of fd, whose number may be reused once closed
 	fd                               int
 	interest                         uint32 // the events that epoll knows of; with none, fd is not in the set
-	backlog                          buffer
+	backlog                          chain
 	paused, ended, finishing, closed bool
 	lingering                        *time.Timer
 }
@@ -35,7 +35,7 @@ func (t *socket) register() error {
 	if !t.paused && !t.ended {
 		want |= unix.EPOLLIN
 	}
-	if t.backlog.len() > 0 {
+	if !t.backlog.empty() {
 		want |= unix.EPOLLOUT
 	}
 	op := unix.EPOLL_CTL_MOD
@@ -59,7 +59,7 @@ func (t *socket) serve(events uint32, scratch []byte) (wake bool) {
 	t.mu.Lock()
 	if !t.closed && t.interest&unix.EPOLLOUT != 0 && events&(unix.EPOLLOUT|trouble) != 0 {
 		over = !t.drain()
-		wake = t.backlog.len() == 0
+		wake = t.backlog.empty()
 	}
 	if !t.closed && t.interest&unix.EPOLLIN != 0 && events&(unix.EPOLLIN|trouble) != 0 {
 		n, errno := t.transfer(unix.SYS_READ, scratch[:t.session.allowance.Load().read])
@@ -75,22 +75,27 @@ func (t *socket) serve(events uint32, scratch []byte) (wake bool) {
 	case ended:
 		t.session.hangUp()
 	case received > 0:
-		t.session.receive(scratch[:received])
+		t.session.arrive(scratch[:received])
 	}
 	return wake || received > 0
 }
 
 // drain writes what it can of the backlog, and reports false if the connection is broken. The caller holds mu.
 func (t *socket) drain() bool {
-	n, errno := t.transfer(unix.SYS_WRITE, t.backlog.bytes())
-	t.backlog.discard(n)
-	t.queued.Add(int64(-n))
-	return errno == 0 || errno == unix.EAGAIN
+	for !t.backlog.empty() {
+		p := t.backlog.first()
+		n, errno := t.transfer(unix.SYS_WRITE, p)
+		t.backlog.discard(n)
+		if t.queued.Add(int64(-n)); n < len(p) {
+			return errno == 0 || errno == unix.EAGAIN
+		}
+	}
+	return true
 }
 
 // settle acts on a change of state, and reports false if the connection is over. The caller holds mu.
 func (t *socket) settle() bool {
-	if t.finishing && t.backlog.len() == 0 && !t.closed {
+	if t.finishing && t.backlog.empty() && !t.closed {
 		if t.ended {
 			return false
 		}
@@ -112,13 +117,13 @@ func (t *socket) send(p []byte) {
 }
 
 func (t *socket) write(p []byte) bool {
-	if t.backlog.len() == 0 {
+	if t.backlog.empty() {
 		n, errno := t.transfer(unix.SYS_WRITE, p)
 		if p = p[n:]; len(p) == 0 || errno != 0 && errno != unix.EAGAIN {
 			return errno == 0
 		}
 	}
-	t.backlog.append(p, false)
+	t.backlog.append(p)
 	t.queued.Add(int64(len(p)))
 	return t.register() == nil
 }
@@ -150,7 +155,7 @@ func (t *socket) close() {
 	if t.closed {
 		return
 	}
-	t.paused, t.backlog = true, buffer{}
+	t.paused, t.backlog = true, chain{}
 	_ = t.register() // Closing alone leaves fd in the set while a forked child shares it.
 	t.closed = true
 	if t.lingering != nil {

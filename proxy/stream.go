@@ -1,8 +1,6 @@
 package proxy
 
 import (
-	"context"
-	"crypto/tls"
 	"errors"
 	"io"
 	"net"
@@ -12,8 +10,7 @@ import (
 )
 
 const (
-	handshakeTimeout = 10 * time.Second
-	// The read buffer of a stream grows to the size of a TLS record once a read has filled it.
+	// The read buffer of a stream grows once a read has filled it.
 	firstStreamBuffer = 2 << 10
 	fullStreamBuffer  = 16 << 10
 )
@@ -33,21 +30,12 @@ type stream struct {
 func startStream(s *session, conn net.Conn) {
 	t := &stream{session: s, conn: conn}
 	t.readable.L, t.writable.L = &t.mu, &t.mu
-	s.wire = t
+	s.attach(t)
 	s.server.tasks.Go(t.serve)
 }
 
 func (t *stream) serve() {
 	defer t.session.abort()
-	if secured, ok := t.conn.(*tls.Conn); ok {
-		ctx, cancel := context.WithTimeout(t.session.ctx, handshakeTimeout)
-		err := secured.HandshakeContext(ctx)
-		cancel()
-		if err != nil {
-			t.session.server.log.Debug("a client's TLS handshake failed", "client", t.conn.RemoteAddr(), "error", err)
-			return
-		}
-	}
 	var reading sync.WaitGroup
 	reading.Go(t.read)
 	if t.write() {
@@ -71,11 +59,11 @@ func (t *stream) read() {
 		t.mu.Unlock()
 		n, err := t.conn.Read(buf)
 		if n > 0 {
-			t.session.receive(buf[:n])
+			t.session.arrive(buf[:n])
 			t.session.wake()
 		}
 		switch {
-		case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
+		case errors.Is(err, io.EOF):
 			t.session.hangUp()
 			return
 		case err != nil:
@@ -143,9 +131,5 @@ func (t *stream) close() {
 	t.closed = true
 	t.readable.Signal()
 	t.writable.Signal()
-	conn := t.conn
-	if secured, ok := conn.(*tls.Conn); ok {
-		conn = secured.NetConn() // Closing TLS itself writes, and so may block.
-	}
-	_ = conn.Close()
+	_ = t.conn.Close()
 }

@@ -12,7 +12,7 @@ const linger = 200 * time.Millisecond
 
 // transport moves one session's bytes. Its methods never block, and are safe for concurrent use.
 //
-// In return it calls the session, holding no lock of its own: receive and then wake for input, wake when
+// In return it calls the session, holding no lock of its own: arrive and then wake for input, wake when
 // its queue has emptied, hangUp at the end of input, and abort when the connection is over.
 type transport interface {
 	// send writes p, or queues a copy.
@@ -27,6 +27,22 @@ type transport interface {
 	close()
 }
 
+// attach gives the session its transport, before any input arrives.
+func (s *session) attach(wire transport) {
+	if s.wire = wire; s.tls != nil {
+		s.tls.transport, s.wire = wire, s.tls
+	}
+}
+
+// arrive takes bytes from the connection.
+func (s *session) arrive(p []byte) {
+	if s.tls != nil {
+		s.tls.receive(p)
+	} else {
+		s.receive(p)
+	}
+}
+
 // allowance is how much a client may make Levee hold.
 type allowance struct {
 	resp.Limits
@@ -36,7 +52,6 @@ type allowance struct {
 	// write a whole pipeline before they read, and would wait for ever if Levee stopped reading.
 	stuckInput int
 	flushAt    int // output gathered before it is sent
-	backlog    int // unsent output past which no more is made
 }
 
 var (
@@ -44,7 +59,7 @@ var (
 		Limits: resp.BeforeAuth, read: 4 << 10, readAhead: 1, stuckInput: 1, flushAt: 1 << 10,
 	}
 	member = &allowance{
-		Limits: resp.Default, read: 256 << 10, readAhead: 1 << 20, stuckInput: 64 << 20, flushAt: 64 << 10, backlog: 256 << 10,
+		Limits: resp.Default, read: 256 << 10, readAhead: 1 << 20, stuckInput: 64 << 20, flushAt: 64 << 10,
 	}
 )
 

@@ -9,16 +9,14 @@ import (
 	"levee/proxy/resp"
 )
 
-// A workspace that has outgrown these sizes is not kept.
-const (
-	keptOutput = 4 << 20
-	keptArgs   = 8 << 10
-)
+// A workspace that has held more than keptArgs arguments is not kept, nor one with room for a long run among many.
+const keptArgs = 8 << 10
 
 // workspace is the memory that a session needs only while it has work.
 type workspace struct {
-	out resp.Writer // whole replies, not yet sent
-	run run
+	out  resp.Writer // whole replies, not yet sent
+	loan *[]byte     // from outputs; it keeps the workspace's own buffer while out has the borrowed one
+	run  run
 
 	// Scratch for one command at a time.
 	request request
@@ -35,8 +33,8 @@ func takeWorkspace(protocol int) *workspace {
 	return w
 }
 
-func (w *workspace) release() {
-	if cap(w.out.Buf) <= keptOutput && cap(w.run.args) <= keptArgs {
+func (w *workspace) release(crowded bool) {
+	if cap(w.run.args) <= keptArgs && (!crowded || cap(w.run.ops) <= firstWindow) {
 		w.request = request{}
 		w.keys, w.cells = emptied(w.keys), emptied(w.cells)
 		workspaces.Put(w)

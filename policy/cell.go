@@ -19,6 +19,7 @@ type Cell struct {
 	// A read is in one stage at a time, whose goroutine owns the Cell.
 	client    *Client
 	copy      *nearCopy // the near cache's answer: the key's copy, or the page that rules the key out
+	spare     *nearCopy // to be given back
 	base      *base     // what copy, if it is a patch, is to be laid over
 	proven    bool      // a barrier has returned since copy was found
 	passed    bool      // the filter has said "maybe"
@@ -35,6 +36,14 @@ func (c *Cell) Put(value []byte, expires int64) {
 
 // Delete removes the key.
 func (c *Cell) Delete() { c.Row, c.touched = backend.Row{}, true }
+
+// Release ends the use of a Cell that has been read, and of its Value. It is optional, and saves garbage.
+func (c *Cell) Release() {
+	if c.spare != nil && cap(c.spare.value) <= largestSpare {
+		spareCopies.Put(c.spare)
+	}
+	*c = Cell{}
+}
 
 // take answers the Cell from a copy of its key.
 func (c *Cell) take(from *nearCopy, now entries.Instant) {

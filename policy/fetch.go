@@ -33,11 +33,11 @@ func (c *Cache) fetch(cells []*Cell) {
 	if len(cells) == 0 {
 		return
 	}
-	keys, slots := distinctKeys(cells)
+	keys, slots, sole := distinctKeys(cells)
 	found := make([]finding, len(keys))
 	errs := c.redis.Fetch(keys, func(i int, raw []byte, t *entries.Tenure) {
 		if raw != nil {
-			found[i] = c.record(keys[i], raw, t)
+			found[i] = c.record(keys[i], raw, t, sole[i])
 		}
 	})
 
@@ -93,28 +93,40 @@ func (c *Cache) retryNear(cells []*Cell) []*Cell {
 	return rest
 }
 
-// distinctKeys returns the cells' keys, and for each cell the index of its own.
-func distinctKeys(cells []*Cell) (keys []string, slots []int) {
-	keys, slots = make([]string, 0, len(cells)), make([]int, len(cells))
+// distinctKeys returns the cells' keys, for each cell the index of its own, and for each key
+// its cell if it has only one.
+func distinctKeys(cells []*Cell) (keys []string, slots []int, sole []*Cell) {
+	keys, slots, sole = make([]string, 0, len(cells)), make([]int, len(cells)), make([]*Cell, len(cells))
 	index := make(map[string]int, len(cells))
 	for i, cell := range cells {
 		slot, seen := index[string(cell.Key)]
-		if !seen {
+		if seen {
+			sole[slot] = nil
+		} else {
 			slot, keys = len(keys), append(keys, string(cell.Key))
-			index[keys[slot]] = slot
+			index[keys[slot]], sole[slot] = slot, cell
 		}
 		slots[i] = slot
 	}
-	return keys, slots
+	return keys, slots, sole
 }
 
 // record takes in an entry. It runs in wire order, so no invalidation of the entry can be missed.
-func (c *Cache) record(key string, raw []byte, t *entries.Tenure) finding {
+func (c *Cache) record(key string, raw []byte, t *entries.Tenure, sole *Cell) finding {
 	e := t.Decode(raw)
 	f := finding{stamp: e.Stamp, writing: e.MarkedUntil != 0}
-	if e.Hard != 0 {
-		f.copy = newCopy(&e, t)
-		c.near.offer(key, f.copy)
+	switch {
+	case e.Hard == 0:
+	case sole == nil || c.near.admits():
+		f.copy = new(nearCopy)
+		f.copy.fill(&e, t)
+		c.near.put(key, f.copy)
+	default:
+		if f.copy, _ = spareCopies.Get().(*nearCopy); f.copy == nil {
+			f.copy = new(nearCopy)
+		}
+		f.copy.fill(&e, t)
+		sole.spare = f.copy
 	}
 	if e.LeasedUntil != 0 {
 		if left := e.LeasedUntil - t.Clock(); left > 0 {

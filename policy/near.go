@@ -3,6 +3,7 @@ package policy
 import (
 	"bytes"
 	"math/rand/v2"
+	"sync"
 	"sync/atomic"
 	"time"
 	"unsafe"
@@ -33,14 +34,20 @@ type nearCopy struct {
 // copyOverhead is about what a copy costs beside its key and value: the struct, and otter's node and slot.
 const copyOverhead = 224
 
-func newCopy(e *entries.Entry, t *entries.Tenure) *nearCopy {
-	c := &nearCopy{
+// fill makes c a copy of an entry, in the memory that its value had.
+func (c *nearCopy) fill(e *entries.Entry, t *entries.Tenure) {
+	*c = nearCopy{
 		exists: e.Exists, pending: e.Pending, partial: e.Partial, tenure: t, stamp: e.Stamp, born: e.Born,
-		hard: t.Local(e.Hard), value: bytes.Clone(e.Value.Value), expires: e.Expires, dies: t.Local(e.Dies),
+		hard: t.Local(e.Hard), value: append(c.value[:0], e.Value.Value...), expires: e.Expires, dies: t.Local(e.Dies),
 	}
 	c.soft.Store(int64(t.Local(max(e.Soft, e.LeasedUntil))))
-	return c
 }
+
+// spareCopies are for the values that the near cache passes over. Each serves one Cell, until its Release.
+var spareCopies sync.Pool
+
+// largestSpare bounds the memory that a spare copy keeps.
+const largestSpare = 64 << 10
 
 // live reports whether no change of the copy has been reported, and none can have been missed.
 func (c *nearCopy) live() bool { return !c.gone.Load() && c.tenure.Live() }
@@ -80,11 +87,17 @@ func newNearCache(size int64) *nearCache {
 // borrow views bytes as a string for the length of a lookup.
 func borrow(b []byte) string { return unsafe.String(unsafe.SliceData(b), len(b)) }
 
-func (n *nearCache) get(key string) *nearCopy {
+// find returns a key's copy, which may not be live, or nil.
+func (n *nearCache) find(key string) (c *nearCopy) {
 	if n.copies != nil {
-		if c, ok := n.copies.GetIfPresent(key); ok && c.live() {
-			return c
-		}
+		c, _ = n.copies.GetIfPresent(key)
+	}
+	return c
+}
+
+func (n *nearCache) get(key string) *nearCopy {
+	if c := n.find(key); c != nil && c.live() {
+		return c
 	}
 	return nil
 }
@@ -95,11 +108,10 @@ func (n *nearCache) put(key string, c *nearCopy) {
 	}
 }
 
-// offer is put for a value, which a full near cache may pass over. An older copy of its key is the same, or has been invalidated.
-func (n *nearCache) offer(key string, c *nearCopy) {
-	if entries.Now().Sub(entries.Instant(n.evicted.Load())) >= fullFor || rand.IntN(admitOneIn) == 0 {
-		n.put(key, c)
-	}
+// admits reports whether to keep a value that one read has asked for. An older copy of its key is the same,
+// or has been invalidated.
+func (n *nearCache) admits() bool {
+	return n.copies != nil && (entries.Now().Sub(entries.Instant(n.evicted.Load())) >= fullFor || rand.IntN(admitOneIn) == 0)
 }
 
 func (n *nearCache) drop(key []byte) {

@@ -65,7 +65,7 @@ func (cell *Cell) validate(b *binding) bool {
 
 // lookNear finds the copy or the page that will answer the Cell if it is still live after a barrier.
 func (c *Cache) lookNear(cell *Cell, b *binding) bool {
-	if cell.copy = c.near.get(borrow(cell.Key)); cell.copy != nil {
+	if cell.copy = c.near.find(borrow(cell.Key)); cell.copy != nil {
 		return true
 	}
 	// A filter that was rebuilt from the table knows nothing of the keys that are still in the queue.

@@ -121,7 +121,7 @@ func (s *session) endRun() {
 		s.window = max(windowBytes/average, 1)
 	}
 	r.ops, r.args, r.txns = emptied(r.ops), emptied(r.args), emptied(r.txns)
-	r.early, r.late = emptied(r.early), emptied(r.late)
+	r.early, r.late = released(r.early), released(r.late)
 	r.answered, r.size, r.commands, r.encoded = 0, 0, nil, false
 	clear(r.latest)
 }

@@ -42,9 +42,17 @@ func (w *workspace) release(crowded bool) {
 }
 
 // emptied keeps a slice's memory, but not what its elements refer to.
-func emptied[T op | policy.Cell | *policy.Cell | *policy.Txn | []byte](s []T) []T {
+func emptied[T op | *policy.Cell | *policy.Txn | []byte](s []T) []T {
 	clear(s)
 	return s[:0]
+}
+
+// released is emptied for cells whose replies are written.
+func released(cells []policy.Cell) []policy.Cell {
+	for i := range cells {
+		cells[i].Release()
+	}
+	return cells[:0]
 }
 
 // cloneArgs copies arguments out of the input, for a command that outlives it.

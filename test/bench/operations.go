@@ -44,9 +44,11 @@ func setTwoRows(ctx context.Context, w *worker) error {
 	return err
 }
 
-func scan(ctx context.Context, w *worker) (err error) {
-	_, w.cursor, err = w.client.Scan(ctx, w.cursor, "", scanCount).Result()
-	return err
+func scan(match string) operation {
+	return func(ctx context.Context, w *worker) (err error) {
+		_, w.cursor, err = w.client.Scan(ctx, w.cursor, match, scanCount).Result()
+		return err
+	}
 }
 
 // pipelined sends a loop's batch of one command at once.

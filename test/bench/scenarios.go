@@ -89,7 +89,7 @@ func besideTwemproxy(name string, target float64, d deployment, h hammer) scenar
 func besideApplication(name string, target float64, d deployment, l loop, label string, application operation) scenario {
 	return scenario{name: name, target: target, sides: []side{
 		{"Levee", d, l.load()},
-		{label, d.with(bareRedis), loop{pick: l.pick, do: application}.load()},
+		{label, d.with(bareRedis), loop{pick: l.pick, do: application, workers: l.workers}.load()},
 	}}
 }
 

@@ -84,7 +84,10 @@ func commandScenarios() []scenario {
 	return slices.Concat(
 		cached("MGET of 100", hits, mget),
 		cached("GET of absent keys", hits, hammer{command: absentCommand, keys: 100 * million}),
-		[]scenario{besideApplication("SCAN of a store, 100 keys a call", 1, hits, loop{do: scan}, "SELECT by key", listKeys)},
+		[]scenario{
+			besideApplication("SCAN of a store, 100 keys a call", 1, hits, loop{do: scan("")}, "SELECT by key", listKeys),
+			besideApplication("SCAN MATCH of a store, 100 keys a call", 1, hits, loop{do: scan("key:*")}, "SELECT by key", listKeys),
+		},
 		cached("HGET, 5 columns", narrow, hget),
 		cached("HGETALL, 5 columns", narrow, hgetall),
 		cached("HGET, 51 columns", wide, hgetLast),
@@ -93,6 +96,7 @@ func commandScenarios() []scenario {
 			besideApplication("SET with expiry", 2, counting, loop{pick: anyRow, do: setExpiring}, "UPDATE, DEL", updateThenDel(updateExpiring)),
 			besideApplication("INCR of 10,000 keys", 2, counting, loop{pick: anyRow, do: incr}, "UPDATE, DEL", incrementThenDel),
 			besideApplication("MULTI of two SETs, 1M rows", 2, bigTable, loop{pick: anyRow, do: setTwoRows}, "two UPDATEs in a transaction, DEL", updateTwoThenDel),
+			besideApplication("Durable writes, 1 connection", 1, bigTable, loop{pick: anyRow, do: setRow, workers: 1}, "UPDATE, DEL", updateThenDel(updateRow)),
 		},
 	)
 }

@@ -72,18 +72,18 @@ func (r *relay) Reply(raw []byte) {
 	s.run.size += len(raw)
 	if s.run.answered++; s.run.answered == len(s.run.ops) {
 		s.Resume()
-	} else if s.run.lane != nil && s.stuck() {
+	} else if s.run.lane != nil && s.stuck(s.offered) {
 		s.awaitReader()
 	}
 }
 
-// awaitReader blocks until the client has caught up with its reading, or is gone.
+// awaitReader blocks until the client has caught up with its reading, has sent enough to raise its bound, or is gone.
 func (s *session) awaitReader() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.setAppetite(member.stuckInput)
 	s.stalled, s.active = true, time.Duration(s.server.uptime.Load())
-	for s.stuck() && !s.closed {
+	for s.stuck(s.in.len()) && !s.closed {
 		s.woken.Wait()
 	}
 	s.stalled = false

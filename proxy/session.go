@@ -238,7 +238,7 @@ func (s *session) step() bool {
 	if len(s.out.Buf) >= s.allowance.Load().flushAt {
 		s.flush()
 	}
-	stuck := s.stuck()
+	stuck := s.stuck(s.offered)
 	if !stuck && !s.ending && (s.answerRun() || s.dispatch()) {
 		return true
 	}
@@ -249,8 +249,13 @@ func (s *session) step() bool {
 
 // stuck reports whether the client is behind with its reading. The kernel's buffer is all that it gets,
 // but waiting input raises the bound, so that a long pipeline of commands with short replies keeps moving.
-func (s *session) stuck() bool {
-	return s.wire.unsent() > s.offered/2
+// A subscriber's output fills whether or not it asks for any, so it gets room in which to unsubscribe.
+func (s *session) stuck(input int) bool {
+	bound := input / 2
+	if s.subscriber != nil {
+		bound = max(bound, maxSubscriberBacklog/2)
+	}
+	return s.wire.unsent() > bound
 }
 
 // rest gives up the driver's role, and what memory it can, unless there is news.

@@ -105,6 +105,21 @@ func TestPipelineWrittenWholeBeforeReading(t *testing.T) {
 	}
 }
 
+func TestPipelineLongerThanTheInputBoundKeepsMoving(t *testing.T) {
+	_, proxy := serve(t)
+	c, key, value := proxy.Dial(), strings.Repeat("k", 4<<10), strings.Repeat("v", 1500)
+	c.Expect("OK", "SET", key, value)
+	// Twice the input that Levee holds, with replies that outgrow the kernel's buffers early on.
+	const chunks, commands = 32, 1000
+	chunk := strings.Repeat(harness.Encode("GET", key), commands)
+	for range chunks {
+		require.NoError(t, c.WriteRaw(chunk))
+	}
+	for range chunks * commands {
+		require.Equal(t, len(value), len(c.Receive().Text))
+	}
+}
+
 func TestStrangerMakesLeveeHoldLittle(t *testing.T) {
 	_, proxy := serve(t, `users: [{password: secret}]`)
 	observer := proxy.Dial()

@@ -107,6 +107,20 @@ func TestSubscriberThatDoesNotReadIsDropped(t *testing.T) {
 	awaitInfo(t, c, "connected_clients", 1)
 }
 
+func TestSubscriberThatIsBehindCanUnsubscribe(t *testing.T) {
+	_, proxy := serve(t)
+	c, subscriber, message := proxy.Dial(), proxy.Dial(), strings.Repeat("m", 1<<20)
+	id := subscriber.Do("CLIENT", "ID").Text
+	subscriber.Expect("[subscribe news 1]", "SUBSCRIBE", "news")
+	harness.Await(t, "messages to back up", func() bool {
+		c.Expect("1", "PUBLISH", "news", message)
+		output, _ := held(t, c, id)
+		return output > 2*len(message)
+	})
+	subscriber.Send("UNSUBSCRIBE")
+	harness.Await(t, "the subscription to end", func() bool { return c.Do("PUBSUB", "NUMSUB", "news").String() == "[news 0]" })
+}
+
 func TestLeveesKeysCannotBeSeenOrNamed(t *testing.T) {
 	env := deploy(t, harness.Options{Redis: launch.RedisOptions{Config: []string{"notify-keyspace-events KEA"}}})
 	proxy := start(t, env)

@@ -140,8 +140,8 @@ func (b *batcher[R]) tick() {
 		b.active = nil
 	}
 	for b.space != nil && len(b.queue) > 0 && now.Sub(b.queue[0].since) > b.cache.cfg.Postgres.QueueTimeout {
-		b.keys -= b.queue[0].weight
-		late, b.queue, b.stuck = append(late, b.queue[0].request), b.queue[1:], true
+		late, b.stuck = append(late, b.queue[0].request), true
+		b.dequeue(1)
 	}
 	b.ticking = false
 	b.staff()
@@ -190,23 +190,39 @@ func (b *batcher[R]) gather() {
 }
 
 func (b *batcher[R]) take(l *lane) []R {
-	room := b.limit()
+	limit := b.limit()
+	share := limit
 	if b.share != nil {
-		room = min(room, b.share())
+		share = min(limit, b.share())
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	batch := make([]R, 0, min(len(b.queue), room))
+	batch, keys := make([]R, 0, min(len(b.queue), share)), 0
 	for _, w := range b.queue {
-		if room -= w.weight; room < 0 && len(batch) > 0 {
+		// Postgres's pace is not measured on fewer keys than leastShare, so a share cut below that would never grow.
+		if more := keys + w.weight; more > limit && len(batch) > 0 || more > share && keys >= min(share, leastShare) {
 			break
 		}
-		batch, b.keys = append(batch, w.request), b.keys-w.weight
+		batch, keys = append(batch, w.request), keys+w.weight
 	}
-	b.queue = slices.Delete(b.queue, 0, len(batch))
+	b.dequeue(len(batch))
 	l.since, b.stuck, b.running = entries.Now(), false, b.running+1
 	b.staff()
 	return batch
+}
+
+// dequeue removes the first n requests. Only a short rest is moved up, which keeps the queue's memory in use
+// without making a long queue quadratic. The caller holds mu.
+func (b *batcher[R]) dequeue(n int) {
+	for _, w := range b.queue[:n] {
+		b.keys -= w.weight
+	}
+	if len(b.queue) <= 16*n {
+		b.queue = slices.Delete(b.queue, 0, n)
+	} else {
+		clear(b.queue[:n])
+		b.queue = b.queue[n:]
+	}
 }
 
 // rest ends a lane's batch, and reports whether the lane has another to run.

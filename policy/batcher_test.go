@@ -3,6 +3,7 @@ package policy
 import (
 	"context"
 	"log/slog"
+	"slices"
 	"testing"
 	"time"
 
@@ -123,4 +124,22 @@ func TestAFullShareOvertakes(t *testing.T) {
 	b.proceed <- struct{}{}
 	require.Equal(t, []int{4, 1}, <-b.started)
 	require.Equal(t, 1, b.depth())
+}
+
+func TestAShareIsNotCutBelowItsLeast(t *testing.T) {
+	b := newBench(t, config.Postgres{MaxQueries: 1, MaxQueue: 100, QueueTimeout: time.Hour})
+	b.limit, b.share = fixed(maxBatch), fixed(leastShare)
+	b.send(1)
+	<-b.started
+	b.send(5, 5, 5)
+	b.proceed <- struct{}{}
+	require.Equal(t, []int{5, 5}, <-b.started, "a smaller batch is never timed, so the share could not grow again")
+}
+
+func TestTakingABatchDoesNotMoveALongQueue(t *testing.T) {
+	b := batcher[parcel]{limit: fixed(1), active: &lane{}, ticking: true}
+	b.add(slices.Repeat([]parcel{{keys: 1}}, 1000)...)
+	last := &b.queue[len(b.queue)-1]
+	require.Len(t, b.take(&lane{}), 1)
+	require.Same(t, last, &b.queue[len(b.queue)-1])
 }

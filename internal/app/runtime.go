@@ -27,12 +27,13 @@ func limitThreads() {
 
 // paceCollector gives the heap room for one tick's garbage, up to mostHeadroom. Go's default room is the size of
 // the live heap: a busy proxy with a small cache would collect dozens of times a second. It also holds the process
-// to twice the near cache plus 64 MiB, unless what is live needs more. GOGC or GOMEMLIMIT overrides all this.
+// to twice the near cache plus 64 MiB, unless the live heap and the stacks need more.
+// GOGC or GOMEMLIMIT overrides all this.
 func paceCollector(ctx context.Context, nearCache int64) {
 	if os.Getenv("GOGC") != "" || os.Getenv("GOMEMLIMIT") != "" {
 		return
 	}
-	samples := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}, {Name: "/gc/heap/live:bytes"}}
+	samples := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}, {Name: "/gc/heap/live:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}}
 	ticker := time.NewTicker(paceEvery)
 	defer ticker.Stop()
 	metrics.Read(samples)
@@ -48,7 +49,8 @@ func paceCollector(ctx context.Context, nearCache int64) {
 		if moves(&percent, max(100*headroom/live, leastGCPercent)) {
 			debug.SetGCPercent(int(percent))
 		}
-		if moves(&limit, max(2*nearCache+ownMargin, live+live/4+ownMargin/2)) {
+		needed := live + int64(samples[2].Value.Uint64())
+		if moves(&limit, max(2*nearCache+ownMargin, needed+needed/4+ownMargin/2)) {
 			debug.SetMemoryLimit(limit)
 		}
 	}

@@ -38,7 +38,7 @@ deb() {
 	install -m 644 deploy/debian/levee.yaml "$package/etc/levee/"
 	install -m 600 deploy/debian/environment "$package/etc/levee/"
 	install -m 755 deploy/debian/postinst deploy/debian/prerm "$package/DEBIAN/"
-	cp -R README.md docs deploy "$package/usr/share/doc/levee/"
+	cp -R README.md CHANGELOG.md docs deploy "$package/usr/share/doc/levee/"
 	printf '/etc/levee/%s\n' levee.yaml environment >"$package/DEBIAN/conffiles"
 	cat >"$package/DEBIAN/control" <<-CONTROL
 		Package: levee
@@ -60,7 +60,7 @@ for target in ${TARGETS:-linux/amd64 linux/arm64 darwin/amd64 darwin/arm64}; do
 	echo "building $name" >&2
 	CGO_ENABLED=0 GOOS=$os GOARCH=$arch \
 		go build -trimpath -ldflags "-s -w -X main.version=$version" -o "$work/$name/levee" ./cmd/levee
-	cp -R README.md config.yaml docs deploy "$work/$name/"
+	cp -R README.md CHANGELOG.md config.yaml docs deploy "$work/$name/"
 	tar -czf "$work/out/$name.tar.gz" -C "$work" "$name"
 	if [ "$os" = linux ] && command -v dpkg-deb >/dev/null; then
 		deb "$arch" "$work/$name"

@@ -2,9 +2,11 @@ package cli_test
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -21,7 +23,13 @@ import (
 	"levee/test/launch"
 )
 
-var fence = regexp.MustCompile("(?ms)^```(\\w+)\n(.*?)^```$")
+var (
+	fence   = regexp.MustCompile("(?ms)^```(\\w+)\n(.*?)^```$")
+	link    = regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]+))?\)`)
+	heading = regexp.MustCompile(`(?m)^#+ (.+)$`)
+	// punctuation is left out of a heading's anchor.
+	punctuation = regexp.MustCompile(`[^\w -]`)
+)
 
 // blocks returns a page's fenced blocks, each as its whole text, its language and its body.
 func blocks(t *testing.T, page string) [][]string {
@@ -163,7 +171,7 @@ func TestTheReadmeWorksAsWritten(t *testing.T) {
 
 func TestSettingsInTheDocsLoad(t *testing.T) {
 	t.Parallel()
-	for _, page := range []string{"README.md", "docs/patterns.md"} {
+	for _, page := range []string{"README.md", "docs/commands.md", "docs/patterns.md"} {
 		for _, block := range blocks(t, page) {
 			if block[1] != "yaml" {
 				continue
@@ -174,4 +182,28 @@ func TestSettingsInTheDocsLoad(t *testing.T) {
 			require.NoError(t, err)
 		}
 	}
+}
+
+func TestLinksInTheDocsLeadSomewhere(t *testing.T) {
+	t.Parallel()
+	root := os.DirFS("../..")
+	pages, err := fs.Glob(root, "docs/*.md")
+	require.NoError(t, err)
+	for _, page := range append(pages, "README.md", "CHANGELOG.md") {
+		for _, found := range link.FindAllStringSubmatch(readShipped(t, page), -1) {
+			target := filepath.Join(filepath.Dir(page), cmp.Or(found[1], filepath.Base(page)))
+			_, err := fs.Stat(root, target)
+			require.NoError(t, err, page)
+			if anchor := found[2]; anchor != "" {
+				require.Contains(t, anchors(readShipped(t, target)), anchor, "%s links to %s", page, target)
+			}
+		}
+	}
+}
+
+func anchors(text string) (names []string) {
+	for _, found := range heading.FindAllStringSubmatch(text, -1) {
+		names = append(names, strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(found[1]), ""), " ", "-"))
+	}
+	return names
 }

@@ -32,6 +32,12 @@ type Change struct {
 // Token names one attempt at a write or a load. It is random and never 0.
 type Token uint64
 
+// Plain reports whether the Token is that of a write which fires no trigger, and so changes only the rows that it names.
+func (t Token) Plain() bool { return t&1 == 1 }
+
+// Triggering returns a Token like t that is not Plain.
+func (t Token) Triggering() Token { return t&^1 | 2 }
+
 // TokenPrefix is the prefix of the transactional WAL message by which a Tx
 // announces its Token, in decimal, ahead of its first change.
 const TokenPrefix = "levee.write"

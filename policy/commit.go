@@ -93,7 +93,7 @@ func isolate(txns []*Txn, err error, write func([]*Txn, manner) error) {
 
 // writeThrough marks, commits and settles one batch. Unless its error is Uncertain, nothing has changed.
 func (c *Cache) writeThrough(txns []*Txn, m manner, leave func()) error {
-	b := c.newBatch(txns, newToken())
+	b := c.newBatch(txns, tokenFor(txns))
 	// A commit is not started so late that it could outlast the marks.
 	deadline := entries.Now().Add(c.markLength() - c.cfg.Postgres.StatementTimeout)
 	marked, err := b.startMarks()
@@ -116,6 +116,22 @@ func (c *Cache) writeThrough(txns []*Txn, m manner, leave func()) error {
 		return backend.Errorf(backend.Uncertain, "the write is done, but the cache could not be told: %w", failed)
 	}
 	return err
+}
+
+func tokenFor(txns []*Txn) backend.Token {
+	token := newToken()
+	for _, txn := range txns {
+		txn.eachRef(func(ref Ref, _ Need) { token = ref.Space.qualify(token) })
+	}
+	return token
+}
+
+// qualify makes a write's Token tell the feed if this keyspace has triggers.
+func (k *Keyspace) qualify(token backend.Token) backend.Token {
+	if k.binding.Load().shape.Triggers {
+		return token.Triggering()
+	}
+	return token
 }
 
 func (c *Cache) markLength() time.Duration { return 3 * c.cfg.Postgres.StatementTimeout }

@@ -15,7 +15,7 @@ var errLossy = backend.Errorf(backend.Refused, "the changes name a column that t
 // flush writes a window to Postgres, and takes it from the queue.
 func (f *flusher) flush(ctx context.Context, w *window) error {
 	result := &entries.Flush{Through: w.through(), Changes: len(w.changes), Values: make([]entries.Value, len(w.combined))}
-	result.Token, f.midway = newToken(), false
+	result.Token, f.midway = f.space.qualify(newToken()), false
 	for i := range w.combined {
 		result.Keys, result.Last = append(result.Keys, w.combined[i].Key), append(result.Last, w.combined[i].Token)
 	}
@@ -117,7 +117,7 @@ func (f *flusher) sift(ctx context.Context, w *window, first int) (refused map[i
 		if !run.lossless {
 			return errLossy
 		}
-		_, err := f.commit(ctx, run.combined, newToken(), m)
+		_, err := f.commit(ctx, run.combined, f.space.qualify(newToken()), m)
 		m.rebound = m.rebound || backend.Is(err, backend.Outdated)
 		return err
 	}

@@ -35,8 +35,8 @@ func (c *Cache) drop(l *ledger, keys []string, own backend.Token) error {
 		return err
 	}
 	dropped, err := c.redis.Drop(keys, own)
-	if err != nil || own != 0 && l.kind == backend.KindStore {
-		return err // a write to a store names its keys, and has seen to their witnesses
+	if err != nil || own.Plain() && l.kind == backend.KindStore {
+		return err // such a write to a store names its keys, and has seen to their witnesses
 	}
 	return c.redis.Dismiss(dropped)
 }

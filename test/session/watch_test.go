@@ -37,7 +37,13 @@ func TestWatchSeesAnAbsentKeyComeAndGo(t *testing.T) {
 
 func TestWatchSeesARowComeAndGoThroughTheFeed(t *testing.T) {
 	env := deploy(t, harness.Options{})
+	env.Exec(`CREATE TABLE tags (id int PRIMARY KEY, name text);
+		CREATE FUNCTION flicker() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+			IF NEW.id = 1 THEN INSERT INTO levee_kv VALUES ('kv:x', ''); ELSE DELETE FROM levee_kv WHERE key = 'kv:x'; END IF;
+			RETURN NULL; END $$;
+		CREATE TRIGGER flicker AFTER INSERT ON tags FOR EACH ROW EXECUTE FUNCTION flicker()`)
 	proxy := env.Start(`keyspaces:
+  - {pattern: "tag:{id}", table: tags, value: name, write: through}
   - {pattern: "shop:{id}", table: shops, value: name, write: through, delete: true}
   - {pattern: "draft:{id}", table: shops, value: name, write: through, delete: true}
   - {pattern: "kv:{key}", store: levee_kv}`)
@@ -58,6 +64,13 @@ func TestWatchSeesARowComeAndGoThroughTheFeed(t *testing.T) {
 	harness.Await(t, "the reaper", func() bool { return env.Value(`SELECT count(*) FROM levee_kv`) == "0" })
 	awaitFeed()
 	play(t, c, tryExec+"[OK]")
+
+	c.Expect("OK", "WATCH", "kv:x")
+	for _, tag := range []string{"tag:1", "tag:2"} {
+		other.Expect("OK", "SET", tag, "fires")
+		awaitFeed()
+	}
+	play(t, c, tryExec+"(nil)")
 
 	for _, meanwhile := range []func(){
 		func() { env.Exec(`INSERT INTO shops VALUES (2, 'x'); DELETE FROM shops WHERE id = 2`) },

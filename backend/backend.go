@@ -76,13 +76,21 @@ type Pace struct{ Load, Write, Commit time.Duration }
 // Store is the Source of a store keyspace.
 type Store interface {
 	Source
-	// List returns live keys of this keyspace that sort after the given one, in order, looking at up
-	// to limit rows. next continues the listing, and is nil at its end. A nil after starts it.
-	List(ctx context.Context, after []byte, limit int) (keys [][]byte, next []byte, err error)
+	// List fills pages, in one round trip.
+	List(ctx context.Context, pages ...*Page) error
 	// Size counts the live keys of this keyspace.
 	Size(ctx context.Context) (int64, error)
 	// Reap deletes up to limit expired rows.
 	Reap(ctx context.Context, limit int) (int, error)
+}
+
+// Page is part of the listing of a Store's live keys, in order.
+type Page struct {
+	After []byte // nil starts the listing
+	Limit int    // the most rows to look at; at least 1
+
+	Keys [][]byte
+	Next []byte // the next page's After; nil at the end
 }
 
 // Target is some keys of one Source, sorted and distinct.

@@ -30,9 +30,10 @@ type Keyspace struct {
 
 	valueSize atomic.Int64 // of late
 
-	loads   loader
-	writes  batcher[*job] // those that need Postgres
-	notices batcher[*job] // those that need only Redis: write: aside and write: behind
+	loads    loader
+	listings batcher[*listing]
+	writes   batcher[*job] // those that need Postgres
+	notices  batcher[*job] // those that need only Redis: write: aside and write: behind
 
 	unflushed batcher[*Cell] // the reads of new rows that are still in the queue
 	detours   batcher[*job]  // the writes that need such a row
@@ -75,6 +76,9 @@ func (c *Cache) newKeyspace(cfg *config.Keyspace) (*Keyspace, error) {
 	k.backlog.Store(&backlog{})
 	k.queued, k.awaited = make(chan struct{}, 1), make(chan struct{}, 1)
 	k.loads.init(k)
+	k.listings = batcher[*listing]{
+		cache: c, space: k, tenant: k.loads.batches.tenant, limit: fixed(maxBatch), share: fixed(maxBatch), run: k.list,
+	}
 	k.writes = batcher[*job]{cache: c, space: k, tenant: &tenant{}, limit: fixed(maxBatch), share: k.writeShare, run: c.commit}
 	k.notices = batcher[*job]{cache: c, space: k, limit: fixed(maxBatch), run: c.commit}
 	k.unflushed = batcher[*Cell]{cache: c, limit: fixed(maxBatch), run: k.readFlushed}

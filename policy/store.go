@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -8,32 +9,65 @@ import (
 )
 
 func (k *Keyspace) useStore(ctx context.Context, t *tenant, work func(backend.Store) error) error {
-	return k.use(ctx, t, func(source backend.Source) error {
-		store, ok := source.(backend.Store)
-		if !ok {
-			return backend.Errorf(backend.Refused, "the keyspace %q is not a store", k.cfg.Pattern)
-		}
-		return work(store)
-	})
+	return k.cache.admitted(ctx, t, func() error { return k.withStore(ctx, work) })
 }
 
-// readStore is useStore for a client, whose earlier writes must show.
-func (k *Keyspace) readStore(ctx context.Context, work func(backend.Store) error) error {
-	if k.behind() {
-		if err := k.sync(ctx); err != nil {
-			return err
-		}
-	}
-	return k.useStore(ctx, k.loads.batches.tenant, work)
-}
-
-// List pages through a store's keys, as backend.Store does. It leaves out those that another pattern wins.
-func (c *Cache) List(ctx context.Context, k *Keyspace, after []byte, limit int) (keys [][]byte, next []byte, err error) {
-	err = k.readStore(ctx, func(s backend.Store) error {
-		keys, next, err = s.List(ctx, after, limit)
+// withStore is useStore for a caller that has been admitted.
+func (k *Keyspace) withStore(ctx context.Context, work func(backend.Store) error) error {
+	b, err := k.connected(ctx)
+	if err != nil {
 		return err
-	})
-	return slices.DeleteFunc(keys, func(key []byte) bool { return c.Route(key) != k }), next, err
+	}
+	store, ok := b.source.(backend.Store)
+	if !ok {
+		return backend.Errorf(backend.Refused, "the keyspace %q is not a store", k.cfg.Pattern)
+	}
+	return work(store)
+}
+
+// showWrites waits until Postgres has a client's earlier writes.
+func (k *Keyspace) showWrites(ctx context.Context) error {
+	if k.behind() {
+		return k.sync(ctx)
+	}
+	return nil
+}
+
+// listing is a page that a client waits for.
+type listing struct {
+	backend.Page
+	done chan error
+}
+
+func (l *listing) weight() int    { return l.Limit }
+func (l *listing) fail(err error) { l.done <- err }
+
+// List returns a page of a store's keys, without those that another pattern wins.
+func (c *Cache) List(ctx context.Context, k *Keyspace, after []byte, limit int) (keys [][]byte, next []byte, err error) {
+	if err := cmp.Or(ctx.Err(), k.showWrites(ctx)); err != nil {
+		return nil, nil, err
+	}
+	l := &listing{backend.Page{After: after, Limit: limit}, make(chan error, 1)}
+	k.listings.add(l)
+	if err := <-l.done; err != nil {
+		return nil, nil, err
+	}
+	return slices.DeleteFunc(l.Keys, func(key []byte) bool { return c.Route(key) != k }), l.Next, nil
+}
+
+// list is a batcher's run for listings.
+func (k *Keyspace) list(listings []*listing, leave func()) {
+	pages := make([]*backend.Page, len(listings))
+	for i, l := range listings {
+		pages[i] = &l.Page
+	}
+	ctx := context.Background()
+	err := k.withStore(ctx, func(s backend.Store) error { return s.List(ctx, pages...) })
+	k.cache.breaker.note(err)
+	leave()
+	for _, l := range listings {
+		l.done <- err
+	}
 }
 
 // Size counts a store's keys.
@@ -46,7 +80,10 @@ func (c *Cache) Size(ctx context.Context, k *Keyspace) (size int64, err error) {
 			return size, err
 		}
 	}
-	err = k.readStore(ctx, func(s backend.Store) error {
+	if err := k.showWrites(ctx); err != nil {
+		return 0, err
+	}
+	err = k.useStore(ctx, k.loads.batches.tenant, func(s backend.Store) error {
 		size, err = s.Size(ctx)
 		return err
 	})

@@ -5,6 +5,7 @@ package link
 import (
 	"errors"
 	"net"
+	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -116,6 +117,7 @@ func (c *Conn) write() {
 	for {
 		select {
 		case <-c.wake:
+			runtime.Gosched() // lets the other goroutines that are ready add their commands
 			c.writing.Lock()
 			c.flush()
 			c.writing.Unlock()

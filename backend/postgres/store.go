@@ -142,23 +142,21 @@ func (s *store) Scan(ctx context.Context, where string, each func(keys []string)
 	return walk.all(ctx, each)
 }
 
-func (s *store) List(ctx context.Context, after []byte, limit int) (keys [][]byte, next []byte, err error) {
-	limit = max(limit, 1)
-	from := []byte{}
-	if after != nil {
-		from = append(bytes.Clone(after), 0)
+func (s *store) List(ctx context.Context, pages ...*backend.Page) error {
+	statements := make([]statement, len(pages))
+	for i, p := range pages {
+		from := []byte{}
+		if p.After != nil {
+			from = append(bytes.Clone(p.After), 0)
+		}
+		statements[i] = statement{sql: s.listSQL, args: [][]byte{from, int64Arg(int64(p.Limit))}, binary: true, row: func(values [][]byte) {
+			if p.Keys, p.Next = array(bytes.Clone(values[0])).elements(), nil; len(p.Keys) == p.Limit {
+				p.Next = bytes.Clone(p.Keys[p.Limit-1])
+			}
+			p.Keys = slices.DeleteFunc(p.Keys, func(key []byte) bool { return !s.owns(key) })
+		}}
 	}
-	err = s.db.run(ctx, statement{
-		sql: s.listSQL, args: [][]byte{from, int64Arg(int64(limit))}, binary: true,
-		row: func(values [][]byte) { keys = array(bytes.Clone(values[0])).elements() },
-	})
-	if err != nil {
-		return nil, nil, err
-	}
-	if len(keys) == limit {
-		next = bytes.Clone(keys[limit-1])
-	}
-	return slices.DeleteFunc(keys, func(key []byte) bool { return !s.owns(key) }), next, nil
+	return s.db.run(ctx, statements...)
 }
 
 func (s *store) Size(ctx context.Context) (size int64, err error) {
@@ -167,10 +165,9 @@ func (s *store) Size(ctx context.Context) (size int64, err error) {
 		err = s.db.look(ctx, patience*s.db.timeout, planFreely, valueInto(&count, "SELECT count(*) FROM "+s.table+" WHERE "+s.listed))
 		return number([]byte(count)), err
 	}
-	for after := []byte(nil); ; {
-		var keys [][]byte
-		keys, after, err = s.List(ctx, after, scanChunk)
-		if size += int64(len(keys)); after == nil {
+	for p := (backend.Page{Limit: scanChunk}); ; p.After = p.Next {
+		err = s.List(ctx, &p)
+		if size += int64(len(p.Keys)); err != nil || p.Next == nil {
 			return size, err
 		}
 	}

@@ -78,12 +78,13 @@ func TestKeyspacesThatShareAStoreListTheirOwnLiveKeys(t *testing.T) {
 			store := f.bind(storeKeyspace(pattern)).(backend.Store)
 			var listed []string
 			for after, more := []byte(nil), true; more; more = after != nil {
-				keys, next, err := store.List(f.Context(), after, 1)
-				require.NoError(f, err)
-				for _, key := range keys {
+				page, whole := backend.Page{After: after, Limit: 1}, backend.Page{Limit: 100}
+				require.NoError(f, store.List(f.Context(), &page, &whole))
+				require.Len(f, whole.Keys, len(want))
+				for _, key := range page.Keys {
 					listed = append(listed, string(key))
 				}
-				after = next
+				after = page.Next
 			}
 			assert.Equal(f, want, listed)
 			scanned, err := f.scan(store, "")

@@ -8,6 +8,7 @@ import (
 	"os"
 	"sync"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -95,6 +96,7 @@ func (l *eventLoop) run(poller syscall.RawConn) {
 		ready   = make([]*socket, roundSize)
 		scratch = make([]byte, member.read)
 		ring    = binary.NativeEndian.AppendUint64(nil, 1)
+		load    rush
 		count   int
 		served  int // since the loop last waited
 	)
@@ -111,6 +113,9 @@ func (l *eventLoop) run(poller syscall.RawConn) {
 		var ok bool
 		if count, ok = rawio.Poll(l.epoll, events); count == 0 {
 			served = 0
+		} else if load.waits(time.Now(), count) && served == 0 { // a loop that has not had to wait has no time to spare
+			rawio.Doze()
+			count, ok = rawio.Poll(l.epoll, events)
 		}
 		served += count
 		return count > 0 || !ok
@@ -120,6 +125,7 @@ func (l *eventLoop) run(poller syscall.RawConn) {
 		l.mu.Lock()
 		for i, event := range events[:count] {
 			ready[i] = l.sockets[event.Fd]
+			load.saw(event.Fd)
 		}
 		l.mu.Unlock()
 		for i, t := range ready[:count] {

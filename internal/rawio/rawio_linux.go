@@ -40,6 +40,12 @@ func Poll(epoll int, events []unix.EpollEvent) (count int, ok bool) {
 	return int(n), true
 }
 
+// Doze keeps the thread asleep for about 60 µs, most of which is the kernel's slack. Go's timers would take a millisecond.
+func Doze() {
+	length := unix.NsecToTimespec(int64(10 * time.Microsecond))
+	_, _, _ = unix.RawSyscall(unix.SYS_NANOSLEEP, uintptr(unsafe.Pointer(&length)), 0, 0)
+}
+
 // Wrap returns a socket whose Read and Write use Transfer, and wait in Go's poller as before.
 func Wrap(socket net.Conn) net.Conn {
 	source, ok := socket.(syscall.Conn)
